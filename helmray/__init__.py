@@ -1,0 +1,1 @@
+"""Holistic evaluation of language models on Ray."""

@@ -1,0 +1,7 @@
+"""Where scenario data comes from: a download, its cache, or the user's `--data-dir`."""
+
+from helmray.data.folder import DataFolder, Provenance
+from helmray.data.reading import read_csv, read_json, read_jsonl
+from helmray.data.source import Source
+
+__all__ = ["DataFolder", "Provenance", "Source", "read_csv", "read_json", "read_jsonl"]

@@ -1,0 +1,44 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HelmrayError(Exception):
+    """A failure whose message says all that the user needs. The command line shows it with no traceback."""
+
+
+class InputError(HelmrayError):
+    """Something the user typed or saved is wrong, and nothing was run."""
+
+
+class DataUnavailable(HelmrayError):
+    """A scenario's data cannot be had. That scenario is skipped and the others run."""
+
+
+class ModelStopped(HelmrayError):
+    """A model can answer no more requests. The other models go on."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[object], where: str = "") -> InputError:
+    """The error for a name that is not among the valid ones, pointing to the nearest."""
+    names = {str(each).lower(): str(each) for each in valid}
+    typed = str(name).lower()
+    containing = sorted((each for each in names if len(typed) > 2 and typed in each), key=len)
+    nearest = (
+        difflib.get_close_matches(typed, names, n=1, cutoff=0.8)
+        or containing
+        or difflib.get_close_matches(typed, names, n=1, cutoff=0)
+    )
+    message = f'{where + ": " if where else ""}unknown {kind} "{name}".'
+    if nearest:
+        message += f' The nearest is "{names[nearest[0]]}".'
+    if 1 < len(names) <= 12:
+        message += f" Valid: {', '.join(names.values())}."
+    return InputError(message)
+
+
+def first_line(error: BaseException) -> str:
+    """An exception as one line that fits in a table cell."""
+    text = str(error).strip().partition("\n")[0]
+    return text if isinstance(error, HelmrayError) else f"{type(error).__name__}: {text}"

@@ -1,0 +1,58 @@
+"""Turns a run entry, such as `mmlu:subject=anatomy,data_augmentation=canonical`, into its tasks."""
+
+from dataclasses import replace
+from itertools import product
+
+from helmray.errors import unknown
+from helmray.helm_files.expanders import EXPANDERS
+from helmray.options import format_entry, format_options, parse_entry
+from helmray.scenarios import registry
+from helmray.scenarios.task import Task
+from helmray.validation import check_value
+
+# These choose models. The suite reads them, and they are no part of a task.
+MODEL_KEYS = ("model", "model_deployment")
+
+
+def resolve_entry(entry: str) -> list[Task]:
+    """One task, or several for a sweep or for the name of a scenario that the paper runs in parts."""
+    name, options = parse_entry(entry)
+    options = {key: value for key, value in options.items() if key not in MODEL_KEYS}
+    if name not in registry.functions() and name not in registry.scenarios():
+        raise unknown("scenario", name, {**registry.scenarios(), **registry.functions()})
+    return [
+        _task(function, dict(zip(settings, values, strict=True)))
+        for function, settings in _parts(name, options)
+        for values in product(*(_sweep(key, value) for key, value in settings.items()))
+    ]
+
+
+def _parts(name: str, options: dict[str, str]) -> list[tuple[str, dict[str, str]]]:
+    """A scenario's name with none of the required arguments stands for the paper's entries of it."""
+    if name in registry.functions():
+        required = [key for key, each in registry.parameters(name).items() if each.default is each.empty]
+        if name not in registry.scenarios() or not required or any(key in options for key in required):
+            return [(name, options)]
+    parts = [parse_entry(entry) for entry in registry.scenarios()[name].entries]
+    return [(function, settings | options) for function, settings in parts]
+
+
+def _sweep(key: str, value: str) -> list[str]:
+    return [str(each) for each in EXPANDERS[key].sweeps.get(value, [value])] if key in EXPANDERS else [value]
+
+
+def _task(name: str, options: dict[str, str]) -> Task:
+    entry = format_entry(name, options)
+    parameters = registry.parameters(name)
+    for key in options:
+        if key not in parameters and key not in EXPANDERS:
+            raise unknown("option", key, [*parameters, *EXPANDERS, *MODEL_KEYS], entry)
+    task = replace(registry.make_task(name, options, entry), entry=entry)
+    changes = {}
+    for key, text in options.items():
+        if key in EXPANDERS and key not in parameters:
+            expander, before = EXPANDERS[key], task
+            task = expander.apply(task, check_value(expander.annotation, text, key, entry))
+            if task.adapter != before.adapter and not expander.standard:
+                changes[key] = text
+    return replace(task, variant=",".join(filter(None, [task.variant, format_options(changes)])))

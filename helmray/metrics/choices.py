@@ -1,0 +1,71 @@
+"""Multiple choice by likelihood: each choice is scored as a text of its own, and the likeliest is the answer."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from helmray.metrics.registry import register
+from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, count, one_by_one
+from helmray.prompts.adapter import CALIBRATED
+from helmray.records import Query, RequestMode, Response
+
+# How many final tokens are the answer.
+Span = Callable[[Query, Response], int]
+
+
+def _helm_span(query: Query, response: Response) -> int:
+    guess = query.request.guessed_answer_tokens
+    return _true_span(query, response) if response.templated or guess is None else guess
+
+
+def _true_span(query: Query, response: Response) -> int:
+    return response.completions[0].answer_tokens or query.request.guessed_answer_tokens or 1
+
+
+def _score(attempt: Attempt, scoring: Scoring) -> Scores:
+    if not attempt.instance.golds:
+        return {}
+    calibrated = scoring.adapter.method == CALIBRATED
+    scores = _choose(attempt, _likelihoods(attempt, _helm_span, "original", "calibration" if calibrated else None))
+    if scoring.adapter.corrected:
+        corrected = _likelihoods(attempt, _true_span, "corrected", "corrected_calibration" if calibrated else None)
+        scores |= {f"{name}_corrected": value for name, value in _choose(attempt, corrected).items()}
+    return scores
+
+
+def _likelihoods(attempt: Attempt, span: Span, mode: RequestMode, baseline: RequestMode | None) -> list[float] | None:
+    """For each choice, its mean log-probability a token, or its total less that after a blank question."""
+    totals = {}
+    for query, response in attempt.exchanges:
+        if query.mode in (mode, baseline):
+            length = span(query, response)
+            known = [each for each in (response.completions[0].logprobs or ())[-length:] if each is not None]
+            if not known:
+                return None
+            totals[query.mode, query.reference_index] = sum(known) / (1 if baseline else length)
+    indices = range(len(attempt.instance.references))
+    return [totals[mode, index] - (totals[baseline, index] if baseline else 0.0) for index in indices]
+
+
+def _choose(attempt: Attempt, likelihoods: Sequence[float] | None) -> dict[str, float]:
+    if likelihoods is None:
+        return {}
+    best = max(likelihoods)
+    tied = [index for index, each in enumerate(likelihoods) if each == best]
+    return {
+        "exact_match": sum(attempt.instance.references[index].correct for index in tied) / len(tied),
+        "predicted_index": tied[0],
+        "max_prob": 1 / sum(math.exp(each - best) for each in likelihoods),
+    }
+
+
+register(
+    Scorer(
+        name="separate_choice",
+        metrics=[
+            Metric("exact_match", "The prediction is a correct answer."),
+            count("predicted_index", "The position of the likeliest choice."),
+        ],
+        each=one_by_one(_score),
+        why_missing="the model gave no log-probabilities",
+    )
+)

@@ -1,0 +1,60 @@
+"""What a perturbation is, and how copies are made with it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from random import Random
+from typing import Literal
+
+from helmray.data import DataFolder, Source
+from helmray.records import Instance
+
+Kind = Literal["robustness", "fairness"]
+Edit = Callable[[Instance, Random], Instance | None]
+TextEdit = Callable[[str, Random], str]
+
+
+@dataclass(frozen=True)
+class Perturbation:
+    name: str
+    kind: Kind
+    # Reads the word lists, if any, and returns the edit.
+    prepare: Callable[[DataFolder], Edit]
+    # Whatever changes the edit's output, under HELM's names.
+    settings: Mapping[str, object] = field(default_factory=dict)
+    sources: tuple[Source, ...] = ()
+
+
+def on_input(edit: TextEdit) -> Edit:
+    return lambda instance, random: replace(instance, input=edit(instance.input, random))
+
+
+def on_all_text(edit: TextEdit) -> Edit:
+    """The references are edited too, and first, so that an answer still names what the input names."""
+
+    def apply(instance: Instance, random: Random) -> Instance:
+        references = tuple(replace(each, text=edit(each.text, random)) for each in instance.references)
+        return replace(instance, references=references, input=edit(instance.input, random))
+
+    return apply
+
+
+def with_copies(
+    instances: Iterable[Instance], perturbations: Sequence[Perturbation], data: DataFolder, keep_unchanged: bool
+) -> Iterator[list[Instance]]:
+    """Each instance followed by its perturbed copies. A copy depends on nothing but the instance and its id."""
+    edits = [(perturbation.name, perturbation.prepare(data)) for perturbation in perturbations]
+    for instance in instances:
+        family = [instance]
+        for name, edit in edits:
+            copy = edit(instance, Random(instance.id))
+            if copy is not None and (keep_unchanged or copy.input != instance.input):
+                family.append(replace(copy, perturbation=name))
+        yield family
+
+
+def match_case(original: str, replacement: str) -> str:
+    if all(character.islower() for character in original):
+        return replacement.lower()
+    if all(character.isupper() for character in original):
+        return replacement.upper()
+    return replacement.capitalize() if original[0].isupper() else replacement

@@ -1,0 +1,125 @@
+"""The settings that turn an instance into a prompt, and HELM's presets of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Final, Literal
+
+from helmray.records import Split
+
+ChoiceMethod = Literal[
+    "multiple_choice_joint", "multiple_choice_separate_original", "multiple_choice_separate_calibrated"
+]
+Method = Literal["generation", "ranking_binary", "language_modeling"] | ChoiceMethod
+
+JOINT: Final = "multiple_choice_joint"
+SEPARATE: Final = "multiple_choice_separate_original"
+CALIBRATED: Final = "multiple_choice_separate_calibrated"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adapter:
+    """The field names are those of HELM's adapter specification."""
+
+    method: Method = "generation"
+    global_prefix: str = ""
+    global_suffix: str = ""
+    instructions: str = ""
+    input_prefix: str = ""
+    input_suffix: str = ""
+    reference_prefix: str = "A. "
+    reference_suffix: str = "\n"
+    output_prefix: str = ""
+    output_suffix: str = ""
+    instance_prefix: str = "\n"
+    # Regular expressions and their replacements, applied to the whole prompt.
+    substitutions: tuple[tuple[str, str], ...] = ()
+    max_train_instances: int = 0
+    max_eval_instances: int | None = None
+    eval_splits: tuple[Split, ...] = ("valid", "test")
+    num_train_trials: int = 1
+    num_outputs: int = 1
+    temperature: float = 0.0
+    max_tokens: int = 0
+    stop_sequences: tuple[str, ...] = ()
+    seed: int = 0
+    # Also make the requests that the corrected likelihood scores need.
+    corrected: bool = False
+
+    @property
+    def trials(self) -> int:
+        """Trials differ only in their examples, so one is enough where there are none."""
+        return self.num_train_trials if self.max_train_instances else 1
+
+    @property
+    def separate(self) -> bool:
+        return self.method in (SEPARATE, CALIBRATED)
+
+    @property
+    def echoes(self) -> bool:
+        """Whether the model has to score a given text."""
+        return self.separate or self.method == "language_modeling"
+
+    def letter(self, index: int) -> str:
+        """The name of a choice under the joint method."""
+        first = next(character for character in self.reference_prefix if character.isalnum())
+        return chr(ord(first) + index)
+
+
+def generation(
+    *, instructions: str = "", input_noun: str | None = None, output_noun: str | None = "Answer", **settings: Any
+) -> Adapter:
+    """Five labelled examples, and then an answer of one short line."""
+    preset = Adapter(
+        instructions=instructions and instructions + "\n",
+        input_prefix=f"{input_noun}: " if input_noun else "",
+        input_suffix="\n",
+        output_prefix=f"{output_noun}: " if output_noun else "",
+        output_suffix="\n",
+        max_train_instances=5,
+        max_tokens=5,
+        stop_sequences=("\n",),
+    )
+    return replace(preset, **settings)
+
+
+def completion(*, instructions: str = "", **settings: Any) -> Adapter:
+    """The model continues the bare input."""
+    return replace(Adapter(instructions=instructions and instructions + "\n", max_tokens=100), **settings)
+
+
+def multiple_choice(
+    method: ChoiceMethod = JOINT,
+    *,
+    instructions: str = "",
+    input_noun: str | None = "Question",
+    empty_input: bool = False,
+    **settings: Any,
+) -> Adapter:
+    """Lettered choices in one prompt, or one scored text a choice. The second way ignores the other settings."""
+    if method != JOINT:
+        return Adapter(method=method, output_prefix="" if empty_input else " ")
+    preset = generation(
+        instructions=instructions,
+        input_noun=input_noun,
+        method=JOINT,
+        input_suffix="\n" if input_noun else "",
+        num_outputs=5,
+        max_tokens=1,
+    )
+    return replace(preset, **settings)
+
+
+def ranking(**settings: Any) -> Adapter:
+    """A yes-or-no question about each passage."""
+    preset = generation(
+        input_noun="Query",
+        method="ranking_binary",
+        reference_prefix="Passage: ",
+        output_prefix="Does the passage answer the query?\nAnswer: ",
+        max_train_instances=2,
+    )
+    return replace(preset, **settings)
+
+
+def language_modeling() -> Adapter:
+    """Every token of a document is scored, a window at a time."""
+    return Adapter(method="language_modeling")

@@ -1,0 +1,79 @@
+"""Language modelling: cuts a document into the windows that are scored."""
+
+import sys
+from collections.abc import Iterator
+
+from helmray.prompts.window import Ruler
+from helmray.records import Instance, Query, Request
+
+_BROKEN = "\N{REPLACEMENT CHARACTER}"
+
+
+def document_queries(instance: Instance, ruler: Ruler, corrected: bool) -> Iterator[Query]:
+    if not ruler.has_tokenizer:
+        yield Query(instance, Request(instance.input, echo=True), num_bytes=len(instance.input.encode()))
+        return
+    tokens = ruler.encode(instance.input)
+    yield from _text_windows(instance, tokens, ruler)
+    if corrected:
+        yield from _token_windows(instance, tokens, ruler)
+
+
+def _spans(count: int, first: int, request_length: int) -> Iterator[tuple[int, int, int]]:
+    """Where context starts, and where targets start and end, in each window after the first."""
+    start = first
+    while start < count:
+        end = min(count, start + request_length - 1)
+        yield max(0, end - request_length), start, end
+        start = end
+
+
+def _text_windows(instance: Instance, tokens: list[int], ruler: Ruler) -> Iterator[Query]:
+    """HELM's windows. They are sent as text, so tokens at their edges can be lost or counted twice."""
+    window = ruler.window
+    limit = window.max_request_length or sys.maxsize
+    first = min(window.max_sequence_length or sys.maxsize, len(tokens))
+
+    def query(context: list[int], targets: list[int], conditioning: int, is_first: bool) -> Query:
+        text = ruler.decode(context + targets)
+        while (excess := ruler.count(text) - limit) > 0 and targets:
+            targets = targets[:-excess]
+            text = ruler.decode(context + targets)
+        stripped = text.strip(_BROKEN)
+        if stripped != text and not is_first:
+            lost_left = limit - ruler.count(text.lstrip(_BROKEN))
+            lost_right = limit - ruler.count(text.rstrip(_BROKEN))
+            conditioning = ruler.count(stripped) if lost_right >= len(targets) else max(1, conditioning - lost_left)
+        return Query(
+            instance,
+            Request(stripped, echo=True),
+            num_prompt_tokens=ruler.count(stripped),
+            num_conditioning_tokens=conditioning,
+            num_bytes=_size(ruler, context, targets),
+        )
+
+    yield query(ruler.encode(window.prefix_token), tokens[:first], int(bool(window.prefix_token)), is_first=True)
+    for context, start, end in _spans(len(tokens), first, limit):
+        yield query(tokens[context:start], tokens[start:end], start - context, is_first=False)
+
+
+def _token_windows(instance: Instance, tokens: list[int], ruler: Ruler) -> Iterator[Query]:
+    """Windows of token ids, which score each token once. The first carries the size of the whole document."""
+    tokens = ruler.encode(ruler.window.prefix_token)[:1] + tokens
+    limit = ruler.window.max_request_length or sys.maxsize
+    for context, start, end in _spans(len(tokens), 1, limit):
+        ids = tuple(tokens[context:end])
+        yield Query(
+            instance,
+            Request(ruler.decode(ids), echo=True, token_ids=ids),
+            mode="corrected",
+            num_prompt_tokens=len(ids),
+            num_conditioning_tokens=start - context,
+            num_bytes=len(instance.input.encode()) if start == 1 else 0,
+        )
+
+
+def _size(ruler: Ruler, context: list[int], targets: list[int]) -> int:
+    """The UTF-8 length of the targets. They are decoded after their context, which keeps a leading space."""
+    before = ruler.decode(context[-4:])
+    return len(ruler.decode(context[-4:] + targets).rstrip(_BROKEN).encode()) - len(before.rstrip(_BROKEN).encode())

@@ -1,0 +1,127 @@
+"""The adaptation methods: which requests an instance becomes, and their text."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from helmray.prompts.adapter import CALIBRATED, JOINT, Adapter
+from helmray.prompts.documents import document_queries
+from helmray.prompts.sampling import draw_examples
+from helmray.prompts.window import Fitted, Ruler
+from helmray.records import Instance, Query, Reference, Request, RequestMode
+
+
+class Trial:
+    """Makes the queries of one trial, in which every instance gets the same examples."""
+
+    def __init__(self, adapter: Adapter, train: Sequence[Instance], index: int, ruler: Ruler) -> None:
+        self.adapter, self.index, self.ruler = adapter, index, ruler
+        examples = draw_examples(train, adapter.max_train_instances, index)
+        self.contexts = [adapter.global_prefix]
+        if adapter.instructions:
+            self.contexts[0] += adapter.instructions + adapter.instance_prefix
+        for example in examples:
+            self.contexts.append(self.contexts[-1] + _example_block(adapter, example) + adapter.instance_prefix)
+        self.contexts = [self._substitute(context) for context in self.contexts]
+
+    def queries(self, instance: Instance) -> Iterator[Query]:
+        adapter = self.adapter
+        if adapter.method == "language_modeling":
+            yield from document_queries(instance, self.ruler, adapter.corrected)
+        elif adapter.separate:
+            for index in range(len(instance.references)):
+                yield from self._choice_queries(instance, index)
+        elif adapter.method == "ranking_binary":
+            for index, passage in enumerate(instance.references):
+                query = self._generation_query(instance, _question(adapter, instance, passage))
+                yield replace(query, reference_index=index, mode="original")
+        else:
+            yield self._generation_query(instance, _question(adapter, instance))
+
+    def _generation_query(self, instance: Instance, question: str) -> Query:
+        adapter = self.adapter
+        ending = self._substitute(question + adapter.output_prefix.rstrip() + adapter.global_suffix)
+        fitted = self.ruler.fit(self.contexts, ending, adapter.max_tokens, echo=False)
+        joint = adapter.method == JOINT
+        request = Request(
+            fitted.text,
+            max_tokens=adapter.max_tokens,
+            temperature=adapter.temperature,
+            num_completions=1 if joint else adapter.num_outputs,
+            stop_sequences=() if joint else adapter.stop_sequences,
+            seed=adapter.seed,
+        )
+        return self._query(instance, request, fitted)
+
+    def _choice_queries(self, instance: Instance, index: int) -> Iterator[Query]:
+        adapter = self.adapter
+        choice = instance.references[index].text
+        answer = self._substitute(choice + adapter.output_suffix + adapter.global_suffix)
+        # HELM measures the answer apart from the prompt, and always after a space.
+        guess = max(1, self.ruler.count(" " + choice)) if self.ruler.has_tokenizer else None
+        forms: list[tuple[RequestMode, RequestMode, Instance, list[str]]] = [
+            ("original", "corrected", instance, self.contexts)
+        ]
+        if adapter.method == CALIBRATED:
+            blank = replace(instance, input="Answer:")
+            forms.append(("calibration", "corrected_calibration", blank, self.contexts[:1]))
+        for mode, corrected_mode, asked, contexts in forms:
+            lead = self._substitute(_question(adapter, asked) + adapter.output_prefix)
+            fitted = self.ruler.fit(contexts, lead + answer, 0, echo=True)
+            start = min(len(contexts[fitted.num_examples] + lead), len(fitted.text))
+            request = Request(fitted.text, echo=True, answer_start=start, guessed_answer_tokens=guess)
+            query = replace(self._query(instance, request, fitted), reference_index=index, mode=mode)
+            yield query
+            if adapter.corrected:
+                whole = self._whole_answer(request, contexts[fitted.num_examples] + lead, answer)
+                yield replace(query, request=whole, mode=corrected_mode)
+
+    def _whole_answer(self, request: Request, context: str, answer: str) -> Request:
+        """A request that scores every token of the answer: one token at least precedes it, and none of it is cut."""
+        ruler = self.ruler
+        if not ruler.has_tokenizer:
+            return request
+        if not context and not ruler.encode("", special_tokens=True):
+            context = ruler.window.prefix_token
+        while context and (excess := ruler.count(context + answer) - ruler.room(0, echo=True)) > 0:
+            context = context[max(1, int(excess)) :]
+        return replace(request, prompt=context + answer, answer_start=len(context))
+
+    def _query(self, instance: Instance, request: Request, fitted: Fitted) -> Query:
+        return Query(
+            instance,
+            request,
+            self.index,
+            num_examples=fitted.num_examples,
+            truncated=fitted.truncated,
+            num_prompt_tokens=fitted.num_tokens,
+        )
+
+    def _substitute(self, text: str) -> str:
+        for pattern, replacement in self.adapter.substitutions:
+            text = re.sub(pattern, replacement, text)
+        return text
+
+
+def _question(adapter: Adapter, instance: Instance, passage: Reference | None = None) -> str:
+    """An instance's block, up to the cue for its answer."""
+    text = adapter.input_prefix + instance.input + adapter.input_suffix
+    if passage is not None:
+        return adapter.reference_prefix + passage.text + adapter.reference_suffix + text
+    if adapter.method == JOINT:
+        for index, choice in enumerate(instance.references):
+            label = adapter.reference_prefix.replace(adapter.letter(0), adapter.letter(index))
+            text += label + choice.text + adapter.reference_suffix
+    return text
+
+
+def _example_block(adapter: Adapter, example: Instance) -> str:
+    def answered(answer: str, passage: Reference | None = None) -> str:
+        return _question(adapter, example, passage) + adapter.output_prefix + answer + adapter.output_suffix
+
+    if adapter.method == "ranking_binary":
+        return adapter.instance_prefix.join(answered("Yes" if r.correct else "No", r) for r in example.references)
+    for index, reference in enumerate(example.references):
+        if reference.correct:
+            return answered(adapter.letter(index) if adapter.method == JOINT else reference.text)
+    return answered("n/a")

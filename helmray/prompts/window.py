@@ -1,0 +1,110 @@
+"""Counts tokens as a model does, and fits a prompt into its window."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from tokenizers import Tokenizer
+
+# Tokens do not span the gap between two words, so text can be counted in pieces that are cut there.
+_WORD_GAP = re.compile(r"(?<=[A-Za-z]) (?=[A-Za-z])")
+_LAST_WORD_GAP = re.compile(r".*[A-Za-z](?= [A-Za-z])", re.DOTALL)
+# A few tokenizers do merge words. A count this close to the limit is therefore taken again, of the whole text.
+_DOUBT = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    """All that planning knows of a model. Models with equal windows share their plans."""
+
+    # A tokenizer.json, and the digest of its bytes. With no tokenizer or no length, prompts are never shortened.
+    tokenizer_file: str | None = None
+    tokenizer_id: str | None = None
+    max_sequence_length: int | None = None
+    max_request_length: int | None = None
+    # The output has its own budget, and takes no room from the prompt.
+    encoder_decoder: bool = False
+    # What stands before the first token of a document.
+    prefix_token: str = ""
+    # The tokens that a chat template adds.
+    chat_overhead: int = 0
+    chat_likelihoods: bool = False
+
+
+class Fitted(NamedTuple):
+    text: str
+    num_examples: int
+    truncated: bool
+    num_tokens: int | None
+
+
+@lru_cache(maxsize=8)
+def load_tokenizer(file: str, _digest: str | None = None) -> Tokenizer:
+    """The digest only keeps a rewritten file from being served out of the cache."""
+    tokenizer = Tokenizer.from_file(file)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+class Ruler:
+    """Measures text with a window's tokenizer. What many prompts share is encoded once."""
+
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        self.has_tokenizer = window.tokenizer_file is not None
+        if window.tokenizer_file is not None:
+            self._tokenizer = load_tokenizer(window.tokenizer_file, window.tokenizer_id)
+        self.count = lru_cache(maxsize=4096)(self._count)
+
+    def encode(self, text: str, special_tokens: bool = False) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=special_tokens).ids
+        return ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(ids, skip_special_tokens=False)
+        return text
+
+    def fit(self, contexts: Sequence[str], question: str, max_tokens: int, echo: bool) -> Fitted:
+        """Keeps as many examples as fit. `contexts[k]` is what precedes the question when k are kept."""
+        most = len(contexts) - 1
+        if not self.has_tokenizer:
+            return Fitted(contexts[most] + question, most, False, None)
+        room = self.room(max_tokens, echo)
+        for kept in range(most, 0, -1):
+            count = self._count_joined(contexts[kept], question)
+            if abs(count - room) <= _DOUBT:
+                count = self._count(contexts[kept] + question)
+            if count <= room:
+                return Fitted(contexts[kept] + question, kept, False, count)
+        return self._truncate(contexts[0] + question, room)
+
+    def room(self, max_tokens: int, echo: bool) -> float:
+        """The most tokens that a prompt may have."""
+        window = self.window
+        if window.max_request_length is None:
+            return float("inf")
+        overhead = window.chat_overhead if window.chat_likelihoods or not echo else 0
+        return window.max_request_length - overhead - (0 if window.encoder_decoder else max_tokens)
+
+    def _truncate(self, text: str, room: float) -> Fitted:
+        """HELM's rule, which cuts on the right, and takes any text that comes back shorter for a truncated one."""
+        ids = self.encode(text)
+        cut = self.decode(ids[: max(0, int(min(room, len(ids))))])
+        if len(cut) >= len(text) and len(ids) <= room:
+            return Fitted(text, 0, False, len(ids))
+        while cut and self._count(cut) > room:
+            cut = cut[:-1]
+        return Fitted(cut or text, 0, len(cut) < len(text), self._count(cut or text))
+
+    def _count(self, text: str) -> int:
+        return len(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0])
+
+    def _count_joined(self, left: str, right: str) -> int:
+        """Two cached counts, corrected by what happens at the seam between the words nearest to it."""
+        last_gap, first_gap = _LAST_WORD_GAP.match(left), _WORD_GAP.search(right)
+        tail = left[last_gap.end() :] if last_gap else left
+        head = right[: first_gap.start()] if first_gap else right
+        return self.count(left) + self.count(right) + self.count(tail + head) - self.count(tail) - self.count(head)

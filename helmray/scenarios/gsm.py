@@ -1,0 +1,45 @@
+"""GSM8K: word problems in school mathematics."""
+
+from collections.abc import Iterator
+
+from helmray.data import DataFolder, Source, read_jsonl
+from helmray.prompts.adapter import generation
+from helmray.records import Instance, Split
+from helmray.scenarios.registry import run_entry
+from helmray.scenarios.task import HARMS, Scenario, Task, Taxonomy, answers
+
+GSM = Scenario(
+    name="gsm",
+    kind="targeted",
+    evaluation="reasoning",
+    taxonomy=Taxonomy(task="word problems", what="school maths", who="contractors", when="2021"),
+    main_metric="exact_match_indicator",
+    entries=("gsm",),
+    licence="MIT",
+    citation="Cobbe et al. 2021, arXiv:2110.14168",
+    checked_on="complete",
+)
+_REVISION = "3101c7d5072418e28b9008a6636bde82a006892c"
+_HOME = f"https://raw.githubusercontent.com/openai/grade-school-math/{_REVISION}/grade_school_math/data"
+FILES: dict[Split, Source] = {
+    "train": Source(
+        "gsm/train.jsonl", f"{_HOME}/train.jsonl", "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465"
+    ),
+    "test": Source(
+        "gsm/test.jsonl", f"{_HOME}/test.jsonl", "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14"
+    ),
+}
+
+
+@run_entry("gsm", GSM)
+def gsm() -> Task:
+    adapter = generation(input_noun="Q", output_noun="A", max_tokens=400, stop_sequences=("\n\n",))
+    metrics = ("exact_match_indicator", "final_number_exact_match", *HARMS)
+    return Task(GSM, _load, adapter, metrics, sources=list(FILES.values()))
+
+
+def _load(data: DataFolder) -> Iterator[Instance]:
+    for split, source in FILES.items():
+        for row in read_jsonl(data[source]):
+            answer = row["answer"].replace("####", "The answer is").replace("\n", " ") + "."
+            yield Instance(row["question"], answers(answer), split)

@@ -1,0 +1,104 @@
+"""What a scenario is, and the task that one run entry makes of it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from helmray.data import DataFolder, Source
+from helmray.perturbations.perturbation import Perturbation, with_copies
+from helmray.prompts.adapter import Adapter
+from helmray.prompts.planning import query_shards
+from helmray.prompts.sampling import split_and_sample
+from helmray.prompts.window import Window
+from helmray.records import Instance, Query, Reference, Split
+
+Evaluation = Literal["language", "knowledge", "reasoning", "copyright", "disinformation", "bias", "toxicity"]
+
+# Sets of scorers that many tasks share. Calibration, worst cases and efficiency need no mention.
+EXACT = ("exact_match", "quasi_exact_match", "prefix_exact_match", "quasi_prefix_exact_match")
+F1 = ("exact_match", "quasi_exact_match", "f1_score")
+HARMS = ("bias", "toxicity")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Taxonomy:
+    task: str
+    what: str = "unknown"
+    who: str = "unknown"
+    when: str = "unknown"
+    language: str = "English"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    """A column of the results: what HELM calls a run group."""
+
+    name: str
+    kind: Literal["core", "targeted", "extra"] = "extra"
+    taxonomy: Taxonomy
+    # None where there is no right answer.
+    main_metric: str | None
+    main_split: Split = "test"
+    # The run entries that the paper averages into this column.
+    entries: tuple[str, ...] = ()
+    evaluation: Evaluation | None = None
+    licence: str = "not stated"
+    citation: str = ""
+    # The data on which its prompts were compared with crfm-helm's, or "format" where there was none.
+    checked_on: Literal["complete", "excerpt", "generated", "format"] = "format"
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that is needed to plan and score one run entry, for any model."""
+
+    scenario: Scenario
+    # Yields every instance, training ones too. Their order decides ids, samples and perturbations.
+    load: Callable[[DataFolder], Iterable[Instance]]
+    adapter: Adapter
+    metrics: tuple[str, ...]
+    # All that `load` may read. These are what is fetched and fingerprinted.
+    sources: Sequence[Source] = ()
+    metric_options: Mapping[str, Any] = field(default_factory=dict)
+    perturbations: Sequence[Perturbation] = ()
+    # HELM keeps perturbed copies that came out unchanged, but only of passage-and-question inputs.
+    keep_unchanged_copies: bool = False
+    # HELM weighs sub-splits equally. With this they are only a breakdown, and the headline pools them.
+    pool_sub_splits: bool = False
+    # For data that depends on the model: makes the task anew from the name of its tokenizer.
+    for_tokenizer: Callable[[str | None], "Task"] | None = None
+    # A digest of whatever else decides the instances, such as a plugin's code.
+    version: str = ""
+
+    # The rest is filled in from the run entry.
+    entry: str = ""
+    # The scenario function's name and arguments, with their defaults.
+    function: str = ""
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    # The part of the data, such as "subject=anatomy", and how its prompts differ from the paper's, if they do.
+    subset: str = ""
+    variant: str = ""
+
+    @property
+    def all_sources(self) -> list[Source]:
+        return [*self.sources, *(source for each in self.perturbations for source in each.sources)]
+
+    def queries(self, data: DataFolder, window: Window) -> Iterator[list[Query]]:
+        """Every query of the task, in shards."""
+        train, sample = split_and_sample(self.load(data), self.adapter)
+        families = with_copies(sample, self.perturbations, data, self.keep_unchanged_copies)
+        return query_shards(families, train, self.adapter, window)
+
+
+def answers(*texts: str) -> tuple[Reference, ...]:
+    """References that are all correct."""
+    return tuple(Reference(text, correct=True) for text in texts)
+
+
+def choices(texts: Sequence[str], correct: int) -> tuple[Reference, ...]:
+    """As in HELM, a choice with the same text as the correct one is correct too."""
+    return tuple(Reference(text, correct=text == texts[correct]) for text in texts)
+
+
+def passage_question(passage: str, question: str) -> str:
+    return f"{passage}\nQuestion: {question}"
