@@ -16,6 +16,7 @@ DYCK = Scenario(
     name="dyck_language",
     kind="targeted",
     evaluation="reasoning",
+    models="text_code",
     taxonomy=Taxonomy(task="bracket closing", what="generated", who="none", when="none", language="synthetic"),
     main_metric="exact_match_indicator",
     entries=("dyck_language:num_parenthesis_pairs=3",),

@@ -12,6 +12,7 @@ GSM = Scenario(
     name="gsm",
     kind="targeted",
     evaluation="reasoning",
+    models="text_code",
     taxonomy=Taxonomy(task="word problems", what="school maths", who="contractors", when="2021"),
     main_metric="exact_match_indicator",
     entries=("gsm",),

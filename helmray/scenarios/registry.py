@@ -20,7 +20,7 @@ _FUNCTIONS: dict[str, Callable[..., Task]] = {}
 _SCENARIOS: dict[str, Scenario] = {}
 
 # Arguments that do not choose data. Their defaults are the paper's settings.
-_HOW_ASKED = ("method", "temperature", "max_tokens")
+_HOW_ASKED = ("method", "temperature", "max_tokens", "k")
 _HOW_SCORED = ("device", "timeout")
 
 

@@ -42,6 +42,8 @@ class Scenario:
     # The run entries that the paper averages into this column.
     entries: tuple[str, ...] = ()
     evaluation: Evaluation | None = None
+    # The paper's models that run it: its text models, its code models, or both.
+    models: Literal["text", "text_code", "code"] = "text"
     licence: str = "not stated"
     citation: str = ""
     # The data on which its prompts were compared with crfm-helm's, or "format" where there was none.
