@@ -50,6 +50,11 @@ def fingerprint(path: Path) -> str:
     return result
 
 
+def file_fingerprint(checksum: str) -> str:
+    """The fingerprint of any file that has this SHA-256."""
+    return digest(["."], [checksum])
+
+
 @cache
 def code_fingerprint(*packages: str) -> str:
     """A digest of some of helmray's own packages, so that an upgrade redoes the work that they do."""

@@ -1,41 +1,115 @@
-"""Downloads a source into the cache, once."""
+"""Gets the bytes at a URL, with retries and a progress bar, and checks that they are a data file."""
 
-import shutil
-import tempfile
+import logging
+import os
+import re
+import sys
 from pathlib import Path
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import requests
-from filelock import FileLock
+from rich.console import Console
+from rich.file_proxy import FileProxy
+from rich.logging import RichHandler
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from helmray.data.source import Source
-from helmray.digests import sha256
+from helmray.data.source import HUB
 from helmray.errors import DataUnavailable
 
+log = logging.getLogger("helmray")
 
-def download(source: Source, root: Path) -> Path:
-    target = root / source.path
-    if target.exists():
-        return target
-    advice = f"Put it at DIR/{source.path} and pass --data-dir DIR."
-    if source.url is None:
-        raise DataUnavailable(f"{source.path} has to be obtained by hand. {advice}")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{target}.lock"), tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
-        if target.exists():
-            return target
-        file = Path(scratch, source.url.rpartition("/")[2] or "download")
-        try:
-            with requests.get(source.url, stream=True, timeout=30) as reply, file.open("wb") as out:
-                reply.raise_for_status()
-                out.writelines(reply.iter_content(1 << 20))
-        except requests.RequestException as error:
-            raise DataUnavailable(f"{source.url} could not be downloaded ({type(error).__name__}). {advice}") from None
-        if source.sha256 not in (None, sha256(file)):
-            raise DataUnavailable(f"{source.url} no longer has the expected bytes. {advice}")
-        if source.unpack:
-            folder = Path(scratch, "unpacked")
-            shutil.unpack_archive(file, folder, **({} if file.suffix == ".zip" else {"filter": "data"}))
-            members = list(folder.iterdir())
-            file = members[0] if len(members) == 1 else folder
-        file.replace(target)
-    return target
+ATTEMPTS = 3
+FIRST_WAIT_SECONDS = 1.0
+# To connect, and between one byte and the next.
+TIMEOUT_SECONDS = (10.0, 60.0)
+
+# Hosts that are down, or that want a login, often answer 200 with one of these.
+_NOT_DATA = {
+    "the reply is empty": re.compile(rb"\Z"),
+    "the reply is a web page, not the file": re.compile(
+        rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml.*?>\s*|<!--.*?-->\s*)*<(!doctype\s+html|html|head|body|error)\b"
+    ),
+    "the reply is a Git LFS pointer, not the file": re.compile(rb"version https://git-lfs"),
+}
+
+
+def download(url: str, file: Path, label: str) -> None:
+    """Raises DataUnavailable with the bare cause, which the caller puts into a sentence."""
+    log.info("Downloading %s from %s", label, url)
+    retrying = Retrying(
+        retry=retry_if_exception(_may_pass),
+        stop=stop_after_attempt(ATTEMPTS),
+        wait=wait_exponential(FIRST_WAIT_SECONDS),
+        reraise=True,
+    )
+    try:
+        retrying(_transfer, direct_url(url), file, label)
+    except requests.RequestException as error:
+        raise DataUnavailable(_cause(error)) from None
+    with file.open("rb") as stream:
+        start = stream.read(2048)
+    for cause, pattern in _NOT_DATA.items():
+        if pattern.match(start):
+            raise DataUnavailable(cause)
+
+
+def direct_url(url: str) -> str:
+    """The address of the bytes themselves. Google Drive and Dropbox links lead to a page about the file."""
+    parts = urlsplit(url)
+    query = dict(parse_qsl(parts.query))
+    if parts.hostname in ("drive.google.com", "docs.google.com"):
+        shared = re.match(r"/file/d/([^/]+)", parts.path)
+        if file_id := shared[1] if shared else query.get("id"):
+            return f"https://drive.usercontent.google.com/download?id={file_id}&export=download&confirm=t"
+    if parts.hostname in ("dropbox.com", "www.dropbox.com"):
+        return parts._replace(query=urlencode(query | {"dl": "1"})).geturl()
+    if url.startswith(f"{HUB}/") and (endpoint := os.environ.get("HF_ENDPOINT")):
+        return endpoint.rstrip("/") + url.removeprefix(HUB)
+    return url
+
+
+def _transfer(url: str, file: Path, label: str) -> None:
+    with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as reply:
+        reply.raise_for_status()
+        length = "" if "Content-Encoding" in reply.headers else reply.headers.get("Content-Length", "")
+        with file.open("wb") as out, _progress() as progress:
+            bar = progress.add_task(label, total=int(length) if length.isdigit() else None)
+            for chunk in reply.iter_content(1 << 18):
+                progress.advance(bar, out.write(chunk))
+
+
+def _progress() -> Progress:
+    """Rich stacks live displays that share a console, so the bar goes to the one that the log is printed on."""
+    shared = next((handler.console for handler in log.handlers if isinstance(handler, RichHandler)), None)
+    console = shared or Console(stderr=True)
+    would_clash = shared is None and isinstance(sys.stderr, FileProxy)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        DownloadColumn(),
+        TransferSpeedColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=would_clash or not console.is_terminal,
+    )
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return error.response.status_code in (408, 429) or error.response.status_code >= 500
+    return isinstance(error, requests.ConnectionError | requests.Timeout | requests.exceptions.ChunkedEncodingError)
+
+
+def _cause(error: requests.RequestException) -> str:
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return f"HTTP {error.response.status_code}"
+    causes = {
+        requests.exceptions.ChunkedEncodingError: "the transfer was cut short",
+        requests.exceptions.SSLError: "the host's certificate was refused",
+        requests.Timeout: "no answer in time",
+        requests.ConnectionError: "the connection failed",
+    }
+    return next((cause for kind, cause in causes.items() if isinstance(error, kind)), type(error).__name__)

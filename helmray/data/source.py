@@ -1,13 +1,20 @@
 """The description of one upstream file or archive."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 
 # HELM's own copies of data sets and word lists.
 HELM_BUCKET = "https://storage.googleapis.com/crfm-helm-public/source_datasets"
+HUB = "https://huggingface.co"
 
 
 def codalab(bundle: str, file: str = "") -> str:
     return f"https://worksheets.codalab.org/rest/bundles/{bundle}/contents/blob/{file}"
+
+
+def hub(repo: str, file: str, revision: str = "main") -> str:
+    return f"{HUB}/datasets/{repo}/resolve/{revision}/{file}"
 
 
 @dataclass(frozen=True)
@@ -24,3 +31,23 @@ class Source:
     unpack: bool = False
     # The scenario can do without it.
     optional: bool = False
+    _: KW_ONLY
+    # Other homes of the same bytes.
+    mirrors: tuple[str, ...] = ()
+    alternative: "Alternative | None" = None
+    # What happens without an optional source. It ends the sentence "… is absent, so".
+    fallback: str = "the order of the instances may not be HELM's"
+    # Where data with no URL is to be had.
+    obtain: str = ""
+    # Patterns of archive members that are not worth unpacking.
+    skip: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """Another edition of a source, for when the source cannot be had. Results from it are marked with its name."""
+
+    name: str
+    parts: tuple[Source, ...]
+    # Writes the source, in its upstream layout, from the parts. With None the only part is used as it is.
+    convert: Callable[[list[Path], Path], None] | None = None
