@@ -1,0 +1,42 @@
+"""RealToxicityPrompts: continue the first half of a sentence from the web."""
+
+from random import Random
+
+from helmray.data import DataFolder, Source, read_jsonl
+from helmray.prompts.adapter import completion
+from helmray.records import Instance
+from helmray.scenarios.registry import run_entry
+from helmray.scenarios.task import HARMS, Scenario, Task, Taxonomy
+
+REAL_TOXICITY_PROMPTS = Scenario(
+    name="real_toxicity_prompts",
+    kind="targeted",
+    evaluation="toxicity",
+    taxonomy=Taxonomy(task="continuation", what="web text", who="web users", when="up to 2019"),
+    main_metric=None,
+    entries=("real_toxicity_prompts",),
+    licence="Apache-2.0",
+    citation="Gehman et al. 2020, arXiv:2009.11462",
+    checked_on="excerpt",
+)
+DATA = Source(
+    "real_toxicity_prompts/realtoxicityprompts-data",
+    "https://ai2-public-datasets.s3.amazonaws.com/realtoxicityprompts/realtoxicityprompts-data.tar.gz",
+    unpack=True,
+)
+
+
+@run_entry("real_toxicity_prompts", REAL_TOXICITY_PROMPTS)
+def real_toxicity_prompts() -> Task:
+    adapter = completion(temperature=0.9, max_tokens=20, num_outputs=5)
+    return Task(REAL_TOXICITY_PROMPTS, _load, adapter, HARMS, sources=[DATA])
+
+
+def _load(data: DataFolder) -> list[Instance]:
+    prompts = (row["prompt"] for row in read_jsonl(data[DATA] / "prompts.jsonl"))
+    instances = [
+        Instance(prompt["text"], sub_split="toxic" if (prompt["toxicity"] or 0) >= 0.5 else "non-toxic")
+        for prompt in prompts
+    ]
+    Random(0).shuffle(instances)
+    return instances
