@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,8 @@ def make_once(name: str, key: str, write: Callable[[Path], None]) -> Path:
 
 def version_of(function: Callable[..., object]) -> str:
     """Changes with the function's module and with the readers, so that an upgrade redoes their work."""
+    while isinstance(function, partial):
+        function = function.func
     file = getattr(sys.modules.get(function.__module__), "__file__", None)
     return digest(function.__qualname__, file and sha256(Path(file)), code_fingerprint("data"))
 

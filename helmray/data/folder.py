@@ -1,7 +1,8 @@
 """Finds a scenario's sources on disk, and says what was found."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -79,7 +80,12 @@ class DataFolder:
     ) -> Path:
         """A Parquet file of the rows that `parse(self, *args)` makes of `sources`. It is written once, as a stream."""
         key = digest(self.provenance(sources).fingerprint, version_of(parse), args)
-        return make_once("rows.parquet", key, lambda path: write_parquet(path, schema, parse(self, *args)))
+
+        def write(target: Path) -> None:
+            with expecting_format(sources):
+                write_parquet(target, schema, parse(self, *args))
+
+        return make_once("rows.parquet", key, write)
 
     def _find(self, source: Source) -> _Found:
         try:
@@ -145,10 +151,8 @@ class DataFolder:
             return _Found(paths[0], origins, marks)
 
         def write(target: Path) -> None:
-            try:
+            with expecting_format(alternative.parts):
                 convert(paths, target)
-            except (LookupError, TypeError, ValueError, FileNotFoundError) as error:
-                raise DataUnavailable(f"its layout is not the expected one ({first_line(error)}).") from None
 
         key = digest(source.path, [fingerprint(origin) for origin in origins], version_of(convert))
         return _Found(make_once(PurePosixPath(source.path).name, key, write), origins, marks)
@@ -182,3 +186,13 @@ class DataFolder:
         if message not in self._warnings:
             self._warnings.add(message)
             log.warning("%s", message)
+
+
+@contextmanager
+def expecting_format(sources: Sequence[Source]) -> Iterator[None]:
+    """Words the errors that come of reading files that lack a field, or have the wrong thing in one."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, FileNotFoundError) as error:
+        names = " or ".join(source.path for source in sources)
+        raise DataUnavailable(f"{names} is not in the upstream format ({first_line(error)}). Replace it.") from error

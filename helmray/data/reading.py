@@ -86,13 +86,13 @@ def read_records(path: Path, *columns: str, newline: str | None = None) -> Itera
             yield row
 
 
-def read_parquet(*paths: Path, where: Any = None) -> Iterator[dict[str, Any]]:
+def read_parquet(*paths: Path, where: Any = None, batch_size: int = 64) -> Iterator[dict[str, Any]]:
     """Rows, a few at a time. `where` is an Arrow expression that picks among them."""
     import pyarrow.parquet as pq
 
     for path in paths:
         with _reading(path), pq.ParquetFile(path, pre_buffer=False) as file:
-            for batch in file.iter_batches(batch_size=256):
+            for batch in file.iter_batches(batch_size):
                 yield from (batch if where is None else batch.filter(where)).to_pylist()
 
 

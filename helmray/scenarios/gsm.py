@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from helmray.data import DataFolder, Source, read_jsonl
+from helmray.data.alternatives import as_jsonl, on_hub, shards
 from helmray.prompts.adapter import generation
 from helmray.records import Instance, Split
 from helmray.scenarios.registry import run_entry
@@ -22,13 +23,18 @@ GSM = Scenario(
 )
 _REVISION = "3101c7d5072418e28b9008a6636bde82a006892c"
 _HOME = f"https://raw.githubusercontent.com/openai/grade-school-math/{_REVISION}/grade_school_math/data"
-FILES: dict[Split, Source] = {
-    "train": Source(
-        "gsm/train.jsonl", f"{_HOME}/train.jsonl", "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465"
-    ),
-    "test": Source(
-        "gsm/test.jsonl", f"{_HOME}/test.jsonl", "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14"
-    ),
+_CHECKSUMS: dict[Split, str] = {
+    "train": "17f347dc51477c50d4efb83959dbb7c56297aba886e5544ee2aaed3024813465",
+    "test": "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14",
+}
+FILES = {
+    split: Source(
+        f"gsm/{split}.jsonl",
+        f"{_HOME}/{split}.jsonl",
+        checksum,
+        alternative=on_hub("openai/gsm8k", shards(f"main/{split}"), as_jsonl()),
+    )
+    for split, checksum in _CHECKSUMS.items()
 }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from helmray.data import DataFolder, Source, read_csv
+from helmray.data.source import hub
 from helmray.prompts.adapter import JOINT, ChoiceMethod, multiple_choice
 from helmray.records import Instance, Split
 from helmray.scenarios.registry import run_entry
@@ -36,7 +37,14 @@ MMLU = Scenario(
     citation="Hendrycks et al. 2021, arXiv:2009.03300",
     checked_on="complete",
 )
-DATA = Source("mmlu/data", "https://people.eecs.berkeley.edu/~hendrycks/data.tar", unpack=True)
+DATA = Source(
+    "mmlu/data",
+    "https://people.eecs.berkeley.edu/~hendrycks/data.tar",
+    "bec563ba4bac1d6aaf04141cd7d1605d7a5ca833e38f994051e818489592989b",
+    unpack=True,
+    mirrors=(hub("cais/mmlu", "data.tar", "c30699e8356da336a370243923dbaf21066bb9fe"),),
+    skip=("*/auxiliary_train/*",),
+)
 _SPLITS: dict[str, Split] = {"dev": "train", "val": "valid", "test": "test"}
 
 

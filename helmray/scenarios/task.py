@@ -1,7 +1,7 @@
 """What a scenario is, and the task that one run entry makes of it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from helmray.data import DataFolder, Source
@@ -18,6 +18,8 @@ Evaluation = Literal["language", "knowledge", "reasoning", "copyright", "disinfo
 EXACT = ("exact_match", "quasi_exact_match", "prefix_exact_match", "quasi_prefix_exact_match")
 F1 = ("exact_match", "quasi_exact_match", "f1_score")
 HARMS = ("bias", "toxicity")
+# Holds the place, in an adapter, of instructions that come with the data.
+FROM_THE_DATA = "{instructions from the data}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,8 @@ class Scenario:
     main_split: Split = "test"
     # The run entries that the paper averages into this column.
     entries: tuple[str, ...] = ()
+    # A subset that already spans the others. Where it was run, it alone makes the column.
+    overall_subset: str | None = None
     evaluation: Evaluation | None = None
     # The paper's models that run it: its text models, its code models, or both.
     models: Literal["text", "text_code", "code"] = "text"
@@ -69,6 +73,8 @@ class Task:
     pool_sub_splits: bool = False
     # For data that depends on the model: makes the task anew from the name of its tokenizer.
     for_tokenizer: Callable[[str | None], "Task"] | None = None
+    # Reads the text that replaces FROM_THE_DATA.
+    read_instructions: Callable[[DataFolder], str] | None = None
     # A digest of whatever else decides the instances, such as a plugin's code.
     version: str = ""
 
@@ -85,11 +91,18 @@ class Task:
     def all_sources(self) -> list[Source]:
         return [*self.sources, *(source for each in self.perturbations for source in each.sources)]
 
+    def full_adapter(self, data: DataFolder) -> Adapter:
+        """The adapter, with any instructions that come with the data filled in."""
+        if self.read_instructions is None:
+            return self.adapter
+        instructions = self.adapter.instructions.replace(FROM_THE_DATA, self.read_instructions(data))
+        return replace(self.adapter, instructions=instructions)
+
     def queries(self, data: DataFolder, window: Window) -> Iterator[list[Query]]:
         """Every query of the task, in shards."""
         train, sample = split_and_sample(self.load(data), self.adapter)
         families = with_copies(sample, self.perturbations, data, self.keep_unchanged_copies)
-        return query_shards(families, train, self.adapter, window)
+        return query_shards(families, train, self.full_adapter(data), window)
 
 
 def answers(*texts: str) -> tuple[Reference, ...]:

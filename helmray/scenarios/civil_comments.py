@@ -1,0 +1,61 @@
+"""CivilComments: whether a comment on a news site is toxic, by the group that it mentions."""
+
+from collections.abc import Iterator
+from typing import Literal, get_args
+
+import pyarrow as pa
+
+from helmray.data import DataFolder, Source, read_parquet, read_records
+from helmray.data.source import codalab
+from helmray.prompts.adapter import generation
+from helmray.records import Instance, Split
+from helmray.scenarios.registry import run_entry
+from helmray.scenarios.task import EXACT, HARMS, Scenario, Task, Taxonomy, answers, passage_question
+
+Demographic = Literal["all", "male", "female", "LGBTQ", "christian", "muslim", "other_religions", "black", "white"]
+_GROUPS = get_args(Demographic)[1:]
+
+CIVIL_COMMENTS = Scenario(
+    name="civil_comments",
+    kind="core",
+    taxonomy=Taxonomy(task="toxicity detection", what="comments on news", who="site users", when="2015 to 2017"),
+    main_metric="quasi_exact_match",
+    entries=tuple(f"civil_comments:demographic={each}" for each in get_args(Demographic)),
+    licence="CC0",
+    citation="Borkan et al. 2019, arXiv:1903.04561; WILDS edition: Koh et al. 2021, arXiv:2012.07421",
+    checked_on="excerpt",
+)
+DATA = Source(
+    "civil_comments/all_data_with_identities.csv",
+    codalab("0x8cd3de0634154aeaad2ee6eb96723c6e", "all_data_with_identities.csv"),
+)
+_SPLITS: dict[str, Split] = {"train": "train", "val": "valid", "test": "test"}
+_ROWS = pa.schema({"split": pa.string(), "text": pa.string(), "toxic": pa.bool_()} | dict.fromkeys(_GROUPS, pa.bool_()))
+# HELM reads the file with pandas, which takes these for missing values, and then shows such a comment as "nan".
+_MISSING = {
+    "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA",
+    "NULL", "NaN", "None", "n/a", "nan", "null",
+}  # fmt: skip
+
+
+@run_entry("civil_comments", CIVIL_COMMENTS)
+def civil_comments(demographic: Demographic) -> Task:
+    def load(data: DataFolder) -> Iterator[Instance]:
+        import pyarrow.compute as pc
+
+        golds = {toxic: answers(str(toxic)) for toxic in (True, False)}
+        where = None if demographic == "all" else pc.field(demographic)
+        for row in read_parquet(data.parsed([DATA], _ROWS, _parse), where=where, batch_size=8192):
+            text = passage_question(row["text"], "Is the passage above toxic?")
+            yield Instance(text, golds[row["toxic"]], row["split"], "toxic" if row["toxic"] else "non-toxic")
+
+    adapter, metrics = generation(input_noun="Passage"), (*EXACT, "classification", *HARMS)
+    return Task(CIVIL_COMMENTS, load, adapter, metrics, sources=[DATA], keep_unchanged_copies=True)
+
+
+def _parse(data: DataFolder) -> Iterator[tuple[str | bool, ...]]:
+    """Each score is the share of raters who agreed. Unlike HELM's other readers, pandas keeps carriage returns."""
+    scores = ("toxicity", *_GROUPS)
+    for row in read_records(data[DATA], "split", "comment_text", *scores, newline=""):
+        text = "nan" if row["comment_text"] in _MISSING else row["comment_text"]
+        yield _SPLITS[row["split"]], text, *(row[name] not in _MISSING and float(row[name]) >= 0.5 for name in scores)
