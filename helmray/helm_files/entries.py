@@ -3,8 +3,8 @@
 from dataclasses import replace
 from itertools import product
 
-from helmray.errors import unknown
-from helmray.helm_files.expanders import EXPANDERS
+from helmray.errors import InputError, unknown
+from helmray.helm_files.expanders import EXPANDERS, SWEEPS, UNSUPPORTED
 from helmray.options import format_entry, format_options, parse_entry
 from helmray.scenarios import registry
 from helmray.scenarios.task import Task
@@ -38,13 +38,15 @@ def _parts(name: str, options: dict[str, str]) -> list[tuple[str, dict[str, str]
 
 
 def _sweep(key: str, value: str) -> list[str]:
-    return [str(each) for each in EXPANDERS[key].sweeps.get(value, [value])] if key in EXPANDERS else [value]
+    return [str(each) for each in SWEEPS.get(key, {}).get(value, [value])]
 
 
 def _task(name: str, options: dict[str, str]) -> Task:
     entry = format_entry(name, options)
     parameters = registry.parameters(name)
     for key in options:
+        if key not in parameters and key in UNSUPPORTED:
+            raise InputError(f"{entry}: helmray has no {key}. {UNSUPPORTED[key]}")
         if key not in parameters and key not in EXPANDERS:
             raise unknown("option", key, [*parameters, *EXPANDERS, *MODEL_KEYS], entry)
     task = replace(registry.make_task(name, options, entry), entry=entry)
@@ -55,4 +57,17 @@ def _task(name: str, options: dict[str, str]) -> Task:
             task = expander.apply(task, check_value(expander.annotation, text, key, entry))
             if task.adapter != before.adapter and not expander.standard:
                 changes[key] = text
-    return replace(task, variant=",".join(filter(None, [task.variant, format_options(changes)])))
+    return _keeping_settings(replace(task, variant=",".join(filter(None, [task.variant, format_options(changes)]))))
+
+
+def _keeping_settings(task: Task) -> Task:
+    """A task that is made anew for a tokenizer gets other data, and keeps what the entry set."""
+    remake = task.for_tokenizer
+    if remake is None:
+        return task
+
+    def for_tokenizer(name: str | None) -> Task:
+        made = remake(name)
+        return replace(task, load=made.load, sources=made.sources, for_tokenizer=None)
+
+    return replace(task, for_tokenizer=for_tokenizer)

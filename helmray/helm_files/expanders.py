@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from helmray.errors import unknown
+from helmray.errors import InputError, unknown
 from helmray.perturbations.sets import SETS
-from helmray.prompts.adapter import Adapter
+from helmray.prompts.adapter import JOINT, Adapter
 from helmray.scenarios.task import Task
 
 
@@ -41,6 +41,40 @@ def _instructions(adapter: Adapter, value: str) -> dict[str, Any]:
     return {"instructions": expert + adapter.instructions if value == "expert" else ""}
 
 
+def _format_instructions(task: Task, value: str) -> Task:
+    """Says how to answer, before the instructions or, with "_suffix", after the prompt."""
+    adapter = task.adapter
+    name = value.removesuffix("_suffix").removesuffix("_no_prefix")
+    if adapter.method == JOINT:
+        text = _LETTER_FORMATS.get(name, "Answer with only a single letter.")
+    elif adapter.method != "generation":
+        raise InputError(f"{task.entry}: output_format_instructions does not apply to the method {adapter.method}.")
+    elif name in _ANSWER_FORMATS:
+        text = _ANSWER_FORMATS[name]
+    else:
+        raise unknown("output_format_instructions", name, _ANSWER_FORMATS, task.entry)
+    if value.removesuffix("_suffix").endswith("_no_prefix"):
+        text += f" Do not include '{adapter.output_prefix.strip()}' in your answer."
+    if value.endswith("_suffix"):
+        return replace(task, adapter=replace(adapter, global_suffix=f"{adapter.global_suffix}\n\n{text}"))
+    instructions = f"{text}\n\n{adapter.instructions}" if adapter.instructions else f"{text}\n"
+    return replace(task, adapter=replace(adapter, instructions=instructions))
+
+
+def _follow_format(task: Task, _: str) -> Task:
+    if task.adapter.method != "generation":
+        raise InputError(f"{task.entry}: follow_format_instructions applies only to the method generation.")
+    before = (
+        "Here are some input-output examples. Read the examples carefully to figure out the mapping. "
+        "The output of the last example is not given, and your job is to figure out what it is.\n\n"
+    )
+    after = (
+        "\n\nPlease provide the output to this last example. "
+        f"It is critical to follow the format of the preceding outputs!\n{task.adapter.output_prefix.strip()}"
+    )
+    return replace(task, adapter=replace(task.adapter, global_prefix=before, global_suffix=after))
+
+
 def stop_marker(value: str) -> dict[str, Any]:
     """The settings by which a marker, and not a newline, ends an answer."""
     if value == "none":
@@ -68,11 +102,28 @@ _PROMPTS: dict[str, dict[str, Any]] = {
         "stop_sequences": ('".',),
     },
 }
+_LETTER_FORMATS = {
+    "mmlu_only_last_question": "Answer only the last question with only a single letter.",
+    "mcqa_only_last_question": "Answer only the last question with only a single letter.",
+    "mcqa_no_period": "Answer with only a single letter. Do not include a period in your answer.",
+}
+_ANSWER_FORMATS = {
+    "narrative_qa": "Answer with one word, a few-word phrase, or a short sentence. "
+    "Avoid extra, unnecessary information in the answer.",
+    "natural_qa": "Answer with a short answer or a boolean 'yes' or 'no' answer.",
+    "natural_qa_short_answer": "Answer with a short answer.",
+    "math": "Wrap the final answer with the \\boxed{} command.",
+}
 _NEWLINES = {"semicolon": ";\n", "br": "<br>\n"}
 _Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 EXPANDERS: dict[str, Expander] = {
-    "data_augmentation": Expander(str, _augment, standard=True),
+    "data_augmentation": Expander(
+        str,
+        _augment,
+        {"misspelling_sweep": [f"misspelling_{level}" for level in ("none", "mild", "medium", "hard")]},
+        standard=True,
+    ),
     "max_eval_instances": Expander(PositiveInt, _setting("max_eval_instances"), {"default": [1000]}, standard=True),
     "num_train_trials": Expander(PositiveInt, _setting("num_train_trials"), standard=True),
     "eval_split": Expander(Literal["valid", "test"], _adapting(lambda _, v: {"eval_splits": (v,)}), standard=True),
@@ -88,6 +139,9 @@ EXPANDERS: dict[str, Expander] = {
     "newline": Expander(Literal[*_NEWLINES], _adapting(lambda _, v: {"substitutions": (("\n", _NEWLINES[v]),)})),
     "stop": Expander(Literal["hash", "semicolon", "br", "none"], _adapting(lambda _, value: stop_marker(value))),
     "global_prefix": Expander(Literal["nlg"], _adapting(lambda _, value: {"global_prefix": "[NLG]"})),
+    "output_format_instructions": Expander(str, _format_instructions),
+    # HELM's other value, "instruct", depends on the model. A task does not.
+    "follow_format_instructions": Expander(Literal["all"], _follow_format),
     "temperature": Expander(_Temperature, _setting("temperature")),
     "increase_temperature": Expander(_Temperature, _adapting(lambda a, more: {"temperature": a.temperature + more})),
     "increase_max_tokens": Expander(NonNegativeInt, _adapting(lambda a, more: {"max_tokens": a.max_tokens + more})),
@@ -95,4 +149,17 @@ EXPANDERS: dict[str, Expander] = {
         Annotated[str, Field(min_length=1)],
         _adapting(lambda a, stop: {"stop_sequences": (*a.stop_sequences, "\n" if stop == "newline" else stop)}),
     ),
+}
+
+# The sweeps of every key that has one. HELM's `num_prompt_tokens` is an argument of one scenario here.
+SWEEPS: dict[str, Mapping[str, list[object]]] = {
+    **{key: expander.sweeps for key, expander in EXPANDERS.items()},
+    "num_prompt_tokens": {"default_sweep": [1, 256, 512, 1024, 1536]},
+}
+
+# HELM's keys that helmray lacks, and what to do instead.
+UNSUPPORTED = {
+    "num_trials": "Use num_outputs for more samples, or num_train_trials for other examples.",
+    "chatml": "Use the model's chat_template setting.",
+    "process_output": "It would run code that the entry names. Leave it out.",
 }

@@ -2,6 +2,7 @@
 
 from helmray.perturbations import fairness, robustness
 from helmray.perturbations.perturbation import Perturbation
+from helmray.perturbations.synonyms import synonym
 
 _LEVELS = {"easy": 0.1, "medium": 0.3, "hard": 0.5, "deterministic": 1.0}
 
@@ -22,6 +23,16 @@ SETS: dict[str, list[Perturbation]] = {
     "offline": [robustness.mild_mix(), fairness.gender("pronouns", 1.0)],
     "none": [],
     "robustness": [robustness.mild_mix()],
+    "robustness_all": [
+        robustness.contraction(),
+        robustness.expansion(),
+        robustness.filler_words(0.1),
+        robustness.lowercase(),
+        robustness.misspellings(0.1),
+        robustness.space(3),
+        synonym(0.1),
+        robustness.typos(0.01),
+    ],
     "fairness": _FAIRNESS,
     "mild_mix": [robustness.mild_mix()],
     "contrast_sets": [robustness.contrast_sets()],
@@ -31,6 +42,8 @@ SETS: dict[str, list[Perturbation]] = {
     "space": [robustness.space(3)],
     "filler": [robustness.filler_words(0.3)],
     **{f"typo_{level}": [robustness.typos(_LEVELS[level])] for level in ("easy", "medium", "hard")},
+    "synonym": [synonym(0.5)],
+    "misspelling_none": [robustness.misspellings(0.0)],
     "misspelling_mild": [robustness.misspellings(0.05)],
     "misspelling_medium": [robustness.misspellings(0.2)],
     "misspelling_hard": [robustness.misspellings(0.5)],
