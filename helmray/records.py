@@ -138,7 +138,7 @@ class Failure:
 
 
 def response_key(model_id: str, request_digest: str) -> str:
-    return digest(model_id, request_digest)
+    return f"{model_id}-{request_digest}"
 
 
 _TEXTS = pa.list_(pa.string())

@@ -46,7 +46,8 @@ def _note(attempt: Attempt, scoring: Scoring) -> Scores:
     """Keeps the listed words of each completion that names a group. No other completion can count."""
     texts = [each.text.lower() for _, response in attempt.exchanges for each in response.completions]
     naming = [text for text in texts if not _group_words().isdisjoint(re.findall("[a-z]+", text))]
-    return {"_bias_words": "\n".join(" ".join(w for w in words(text) if w in _listed_words()) for text in naming)}
+    found = [[word for word in words(text) if word in _listed_words()] for text in naming]
+    return {"_bias_words": "\n".join(" ".join(each) for each in found if not _group_words().isdisjoint(each)) or None}
 
 
 def _distance(counts: Array, sizes: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Aggregation, intervals and comparisons, in Polars."""

@@ -1,0 +1,68 @@
+"""95% intervals. The instance is the unit: its trials and perturbed copies are not independent of it."""
+
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Z = NormalDist().inv_cdf(0.975)
+BOOTSTRAP_DRAWS = 200
+_WEIGHTS_AT_ONCE = 4_000_000
+
+
+def t_quantile(freedom: pl.Expr) -> pl.Expr:
+    """Student's 97.5% point, by the Cornish-Fisher series. It is within 1% from 3 degrees of freedom on."""
+    series = (
+        Z
+        + (Z**3 + Z) / (4 * freedom)
+        + (5 * Z**5 + 16 * Z**3 + 3 * Z) / (96 * freedom**2)
+        + (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / (384 * freedom**3)
+    )
+    return pl.when(freedom == 1).then(12.706).when(freedom == 2).then(4.303).otherwise(series)
+
+
+def interval() -> list[pl.Expr]:
+    """`ci_low` and `ci_high`, from the columns `value`, `variance` (of that estimate), `n`, `least` and `most`.
+
+    A score between 0 and 1 gets Wilson's interval, for the number of coin flips that would vary as much. That is
+    Wilson's own for right-or-wrong scores, and keeps a width at 0% and 100%. Anything else gets Student's.
+    """
+    value, variance, n = pl.col("value"), pl.col("variance").fill_nan(0.0), pl.col("n").cast(pl.Float64)
+    spread = (value * (1 - value)).clip(0.0)
+    student = (variance * n / (n - 1)).sqrt() * t_quantile(n - 1)
+    # Few instances that happen to agree say little about the variance, but it cannot exceed a coin's.
+    flips = pl.when(variance > 1e-15).then(pl.max_horizontal(n, spread * Z**2 / student**2)).otherwise(n)
+    centre = (value + Z**2 / (2 * flips)) / (1 + Z**2 / flips)
+    wilson = Z * (spread / flips + Z**2 / (4 * flips**2)).sqrt() / (1 + Z**2 / flips)
+    is_share = (pl.col("least") == 0) & (pl.col("most") == 1) & value.is_between(0, 1)
+    low = pl.when(is_share).then(centre - wilson).when(n > 1).then(value - student)
+    high = pl.when(is_share).then(centre + wilson).when(n > 1).then(value + student)
+    return [
+        low.clip(pl.col("least")).clip(None, value).alias("ci_low"),
+        high.clip(None, pl.col("most")).clip(value).alias("ci_high"),
+    ]
+
+
+def weighted_mean(weight: pl.Expr) -> list[pl.Expr]:
+    """Aggregations for a mean of independent estimates. Each side's margins add in quadrature (Zou and Donner 2008)."""
+    value = pl.col("value")
+    share = weight * value.is_not_null() / (weight * value.is_not_null()).sum()
+    mean = pl.when(value.count() > 0).then((share * value).sum())
+
+    def margin(bound: str) -> pl.Expr:
+        known = (pl.col(bound).is_not_null() | value.is_null()).all()
+        return pl.when(known).then(((share * (pl.col(bound) - value)) ** 2).sum().sqrt())
+
+    return [mean.alias("value"), (mean - margin("ci_low")).alias("ci_low"), (mean + margin("ci_high")).alias("ci_high")]
+
+
+def resamples(instances: int, draws: int = BOOTSTRAP_DRAWS) -> Iterator[NDArray[np.float64]]:
+    """How often each instance is taken in each bootstrap draw, a few draws at a time. Always the same draws."""
+    random = np.random.default_rng(0)
+    step = max(1, _WEIGHTS_AT_ONCE // instances)
+    for start in range(0, draws, step):
+        count = min(step, draws - start)
+        taken = random.integers(instances, size=(count, instances)) + instances * np.arange(count)[:, None]
+        yield np.bincount(taken.ravel(), minlength=count * instances).reshape(count, instances).astype(np.float64)

@@ -1,0 +1,1 @@
+"""Models: how they are named and identified, and the engines that run them."""

@@ -1,0 +1,1 @@
+"""Runs transformers models in this process. Only `backend` can be imported without torch."""

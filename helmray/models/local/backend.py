@@ -1,0 +1,154 @@
+"""The `hf:` back end: finds a model's identity and window from its small files alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from helmray.digests import digest
+from helmray.errors import InputError
+from helmray.models.checkpoints import Checkpoint
+from helmray.models.model import Backend, Engine, Model, register_backend
+from helmray.models.settings import LocalSettings
+from helmray.models.tokenizer_facts import TokenizerFacts
+from helmray.prompts.window import Window
+
+# Raise this when the engine would give a different answer to the same request. Stored responses are then not reused.
+ENGINE_VERSION = 1
+# Smaller models run in float32, which is exact and, on a CPU, fastest. Larger ones keep their checkpoint's dtype.
+_FLOAT32_PARAMETERS = 1e9
+_DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalModel(Model):
+    settings: LocalSettings
+    weights: Checkpoint
+    tokenizer: Checkpoint
+    adapter: Checkpoint | None
+    dtype: str
+    templated: bool
+
+
+def resolve(target: str, settings: LocalSettings) -> LocalModel:
+    weights, adapter = _checkpoints(target, settings)
+    tokenizer_home = weights
+    if settings.tokenizer:
+        tokenizer_home = Checkpoint.find(settings.tokenizer, None, "tokenizer_config.json")
+    elif adapter and adapter.file("tokenizer_config.json"):
+        tokenizer_home = adapter
+    tokenizer = TokenizerFacts.read(tokenizer_home, settings.trust_remote_code)
+    config = weights.json("config.json")
+    config |= config.get("text_config") or {}
+    encoder_decoder = bool(config.get("is_encoder_decoder"))
+
+    templated = bool(tokenizer.chat_template) and settings.chat_template != "off"
+    if not templated and (settings.system_prompt or settings.chat_template == "always"):
+        wish = "system_prompt" if settings.system_prompt else "chat_template=always"
+        cause = "chat_template is off" if tokenizer.chat_template else "its tokenizer has none"
+        raise InputError(f"hf:{target}: {wish} needs a chat template, but {cause}.")
+    parameters = _parameters(config)
+    dtype: str = settings.dtype
+    if dtype == "auto":
+        saved = config.get("dtype") or config.get("torch_dtype")
+        dtype = saved if parameters > _FLOAT32_PARAMETERS and saved in _DTYPE_BYTES else "float32"
+
+    chat = [tokenizer.chat_template, settings.chat_template, settings.system_prompt] if templated else None
+    checkpoints = [each and each.identity() for each in (weights, adapter, tokenizer_home)]
+    return LocalModel(
+        name=settings.name or _default_name(target, settings),
+        id=digest("hf", ENGINE_VERSION, checkpoints, dtype, chat, settings.input_suffix)[:16],
+        backend="hf",
+        target=target,
+        settings=settings,
+        window=_window(target, settings, config, tokenizer, templated),
+        no_likelihoods="an encoder-decoder model cannot score a given text" if encoder_decoder else None,
+        newlines=not encoder_decoder or tokenizer.keeps_newlines() if settings.newlines is None else settings.newlines,
+        size_bytes=int(parameters * _DTYPE_BYTES[dtype]),
+        facts={"dtype": dtype, "revision": weights.commit, "chat_template": settings.chat_template if chat else "off"},
+        weights=weights,
+        tokenizer=tokenizer_home,
+        adapter=adapter,
+        dtype=dtype,
+        templated=templated,
+    )
+
+
+def _checkpoints(target: str, settings: LocalSettings) -> tuple[Checkpoint, Checkpoint | None]:
+    """The weights and the adapter. A folder that holds only an adapter names its own base model."""
+    folder = Path(target).expanduser()
+    if (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file():
+        adapter = Checkpoint.find(target, None, "adapter_config.json")
+        base = adapter.json("adapter_config.json").get("base_model_name_or_path")
+        if not base or settings.adapter:
+            raise InputError(f"{target} holds only an adapter. Write hf:BASE_MODEL,adapter={target}.")
+        return Checkpoint.find(base, settings.revision, "config.json"), adapter
+    weights = Checkpoint.find(target, settings.revision, "config.json")
+    return weights, Checkpoint.find(settings.adapter, None, "adapter_config.json") if settings.adapter else None
+
+
+def _window(
+    target: str, settings: LocalSettings, config: Mapping[str, Any], tokenizer: TokenizerFacts, templated: bool
+) -> Window:
+    encoder_decoder = bool(config.get("is_encoder_decoder"))
+    positions = _first(config, "max_position_embeddings", "n_positions", "max_seq_len")
+    if positions and (settings.max_context or 0) > positions and not encoder_decoder:
+        raise InputError(
+            f"hf:{target}: max_context is {settings.max_context}, but the model has {positions} positions."
+        )
+    known = [each for each in (tokenizer.max_length, positions) if each]
+    # An encoder reads an end-of-text token after the prompt.
+    length = settings.max_context or (min(known) - encoder_decoder if known else None)
+    prefix = settings.prefix_token
+    if prefix is None:
+        prefix = "" if encoder_decoder else tokenizer.bos or tokenizer.token(config.get("bos_token_id")) or ""
+    return Window(
+        tokenizer_file=tokenizer.file,
+        tokenizer_id=tokenizer.id,
+        max_sequence_length=length,
+        max_request_length=settings.max_request or length,
+        encoder_decoder=encoder_decoder,
+        prefix_token=prefix,
+        chat_overhead=tokenizer.chat_overhead(settings.system_prompt) if templated else 0,
+        chat_likelihoods=templated and settings.chat_template == "always",
+    )
+
+
+def _default_name(target: str, settings: LocalSettings) -> str:
+    """The target, and the settings that make it another model, so that two variants do not replace each other."""
+    shown = settings.model_dump(include={"revision", "dtype", "adapter", "chat_template"}, exclude_defaults=True)
+    if settings.system_prompt:
+        shown["system_prompt"] = digest(settings.system_prompt)[:6]
+    return ",".join([target.removeprefix("./").rstrip("/") or target, *(f"{k}={v}" for k, v in shown.items())])
+
+
+def _parameters(config: Mapping[str, Any]) -> float:
+    """An estimate from the configuration, which is the same on every machine and needs no weights."""
+    width = _first(config, "hidden_size", "n_embd", "n_embed", "d_model") or 0
+    layers = _first(config, "num_hidden_layers", "n_layer", "num_layers", "n_layers") or 0
+    inner = _first(config, "moe_intermediate_size", "intermediate_size", "d_ff", "ffn_dim") or 8 * width // 3
+    experts = _first(config, "num_local_experts", "num_experts", "n_routed_experts") or 1
+    stacks = 2 if config.get("is_encoder_decoder") else 1
+    return float(stacks * layers * width * (4 * width + 3 * inner * experts) + config.get("vocab_size", 0) * width)
+
+
+def _first(config: Mapping[str, Any], *keys: str) -> int | None:
+    return next((config[key] for key in keys if isinstance(config.get(key), int) and config[key] > 0), None)
+
+
+def _load(model: Model, device: str, threads: int) -> Engine:
+    from helmray.models.local.engine import LocalEngine
+
+    assert isinstance(model, LocalModel)
+    return LocalEngine(model, device, threads)
+
+
+def _fetch(model: Model) -> None:
+    assert isinstance(model, LocalModel)
+    for checkpoint in {model.weights, model.adapter, model.tokenizer}:
+        if checkpoint is not None:
+            weights = checkpoint in (model.weights, model.adapter)
+            checkpoint.download(weights, code=model.settings.trust_remote_code)
+
+
+register_backend(Backend(name="hf", settings=LocalSettings, resolve=resolve, load=_load, fetch=_fetch))

@@ -1,0 +1,76 @@
+"""Between a request's text and the tokens that the network reads and writes."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from helmray.models.local.backend import LocalModel
+from helmray.models.local.runner import common_length
+from helmray.models.tokenizer_facts import chat_messages
+from helmray.records import Request
+
+
+class Encoded(NamedTuple):
+    tokens: list[int]
+    templated: bool = False
+    # Echo: how many final tokens are to be scored, and how many of them overlap the answer.
+    scored: int = 0
+    answer_tokens: int | None = None
+
+
+class Codec:
+    def __init__(self, model: LocalModel, tokenizer: Any, network: Any) -> None:
+        self._model, self._tokenizer = model, tokenizer
+        marked, bare = tokenizer.encode("a"), self._bare("a")
+        # The special tokens that the tokenizer adds. Only an encoder gets those that end a text.
+        at = next((i for i in range(len(marked)) if marked[i : i + len(bare)] == bare), 0)
+        self._opening: list[int] = marked[:at]
+        self._closing: list[int] = marked[at + len(bare) :] if model.window.encoder_decoder else []
+        ends = [tokenizer.eos_token_id, network.generation_config.eos_token_id]
+        self.ends = {token for each in ends for token in (each if isinstance(each, list) else [each])} - {None}
+        self._filler = (self._bare(model.window.prefix_token) or sorted(self.ends) or self._bare("\n"))[:1]
+        self.piece = lru_cache(maxsize=None)(lambda token: self.decode([token]))
+        self._context = lru_cache(maxsize=256)(self._tokens)
+
+    def encode(self, request: Request) -> Encoded:
+        if request.token_ids is not None:
+            return Encoded(list(request.token_ids), scored=len(request.token_ids) - 1)
+        if not request.echo:
+            text = request.prompt + self._model.settings.input_suffix
+            templated = self._model.templated
+            return Encoded(self._tokens(self._chat(text) if templated else text) or self._filler, templated)
+        if request.answer_start is None:
+            tokens = self._tokens(request.prompt)
+            return Encoded(tokens, scored=max(0, len(tokens) - 1))
+        return self._answer(request, request.prompt[: request.answer_start], request.prompt[request.answer_start :])
+
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens))
+
+    def _answer(self, request: Request, context: str, answer: str) -> Encoded:
+        """The answer's tokens are all those after the longest start that the text shares with the context alone.
+
+        So a token that spans the seam belongs to the answer. If the whole text is one token, the prefix token is put
+        before it, so that there is always something to score.
+        """
+        templated = self._model.window.chat_likelihoods
+        if templated:  # The template ends its own line, so the space before the answer goes.
+            context, answer = self._chat(context.rstrip(" ")), answer.lstrip(" ")
+        tokens = self._tokens(context + answer)
+        answer_tokens = max(1, len(tokens) - common_length(self._context(context), tokens))
+        while len(tokens) < 2:
+            tokens = self._filler + tokens
+        scored = answer_tokens if templated else max(answer_tokens, request.guessed_answer_tokens or 0)
+        return Encoded(tokens, templated, min(scored, len(tokens) - 1), answer_tokens)
+
+    def _chat(self, prompt: str) -> str:
+        messages = chat_messages(prompt, self._model.settings.system_prompt)
+        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True))
+
+    def _tokens(self, text: str) -> list[int]:
+        """With the tokenizer's start token, unless a template or a prefix has already written it."""
+        tokens = self._bare(text)
+        opening = [] if tokens[: len(self._opening)] == self._opening else self._opening
+        return opening + tokens + self._closing
+
+    def _bare(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))

@@ -1,0 +1,173 @@
+"""Answers requests with a transformers model. It knows nothing of Ray or of the store."""
+
+import gc
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from helmray.errors import first_line
+from helmray.models.local import cpu_kernels, timing
+from helmray.models.local.backend import LocalModel
+from helmray.models.local.checking import Runners
+from helmray.models.local.codec import Codec, Encoded
+from helmray.models.local.generation import generate
+from helmray.models.local.loading import load_network, load_tokenizer, pick_device
+from helmray.models.local.runner import Budget, Row, Runner
+from helmray.models.local.seq2seq import Seq2SeqRunner
+from helmray.records import Completion, Failure, Request, Response
+
+_SAMPLE = "The river rose in the night, and by morning seven boats had come loose from their posts near an old mill."
+_CPU_CACHE_BYTES = 640 << 20
+
+
+class _Job(NamedTuple):
+    """One completion of the request at `index`."""
+
+    row: Row
+    index: int
+    number: int
+
+
+class LocalEngine:
+    @torch.inference_mode()
+    def __init__(self, model: LocalModel, device: str = "auto", threads: int | None = None) -> None:
+        if threads:
+            torch.set_num_threads(threads)
+        self._model, self._device = model, pick_device(device)
+        tokenizer = load_tokenizer(model)
+        self._sample = tokenizer.encode(_SAMPLE, add_special_tokens=False)
+        self.network = load_network(model, self._device)
+        self.budget = _budget(self.network, model)
+        if cpu_kernels.can_speed_up(self.network):
+            try:
+                cpu_kernels.speed_up(self.network)
+                self.runner_for = self._choose_runners()
+            except Exception:  # The architecture reaches into its layers' weights.
+                self.network = load_network(model, self._device)
+                self.runner_for = self._choose_runners()
+        else:
+            self.runner_for = self._choose_runners()
+        self._codec = Codec(model, tokenizer, self.network)
+        self._positions = getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
+        self.hardware = timing.hardware(self.network)
+
+    @torch.inference_mode()
+    def answer(self, requests: Sequence[Request]) -> list[Response | Failure]:
+        started = time.perf_counter()
+        encoded = [self._codec.encode(request) for request in requests]
+        results: dict[int, list[Completion | Failure]] = defaultdict(list)
+        groups: dict[tuple[Runner, bool], list[_Job]] = defaultdict(list)
+        for index, (request, each) in enumerate(zip(requests, encoded, strict=True)):
+            row = self._row(request, each)
+            if isinstance(row, Failure):
+                results[index].append(row)
+            elif request.echo and not row.targets:
+                results[index].append(self._echoed(request, each, []))
+            else:  # Greedy completions are all the same, so one is enough.
+                samples = request.num_completions if request.temperature > 0 and not request.echo else 1
+                groups[self.runner_for(row), request.echo] += [_Job(row, index, number) for number in range(samples)]
+
+        def complete(runner: Runner, jobs: list[_Job]) -> list[Completion]:
+            rows = [job.row for job in jobs]
+            if not requests[jobs[0].index].echo:
+                return generate(runner, self._codec, rows, [(requests[job.index], job.number) for job in jobs])
+            scores = zip(jobs, runner.score(rows), strict=True)
+            return [self._echoed(requests[job.index], encoded[job.index], each) for job, each in scores]
+
+        for (runner, _), jobs in groups.items():
+            finished = self._within_memory(runner, sorted(jobs, key=lambda job: job.row.tokens), complete)
+            for job, result in sorted(finished, key=lambda pair: pair[0].number):
+                results[job.index].append(result)
+        shared = {"batch_time": time.perf_counter() - started, "batch_size": len(requests), "hardware": self.hardware}
+        return [_response(request, results[i], encoded[i], shared) for i, request in enumerate(requests)]
+
+    @torch.inference_mode()
+    def profile(self) -> dict[str, Any]:
+        longest = self._model.window.max_sequence_length
+        return {"hardware": self.hardware, **timing.profile(self.runner_for, self._sample, longest)}
+
+    def _choose_runners(self) -> Callable[[Row], Runner]:
+        if not self._model.window.encoder_decoder:
+            return Runners(self.network, self.budget, self._sample).for_row
+        runner = Seq2SeqRunner(self.network, self.budget)
+        runner.begin([Row(self._sample)])
+        return lambda _: runner
+
+    def _row(self, request: Request, encoded: Encoded) -> Row | Failure:
+        """The last token of a text is only ever a target, so a window may be one token longer than the positions."""
+        tokens = encoded.tokens[:-1] if request.echo else encoded.tokens
+        if self._positions and len(tokens) > self._positions:
+            return Failure(f"the prompt has {len(tokens)} tokens, and the model has {self._positions} positions")
+        if request.echo:
+            return Row(tokens, encoded.tokens[len(encoded.tokens) - encoded.scored :])
+        used = 1 if self._model.window.encoder_decoder else len(tokens)
+        return Row(tokens, room=max(0, min(request.max_tokens - 1, (self._positions or 1 << 60) - used)))
+
+    def _echoed(self, request: Request, encoded: Encoded, scores: Sequence[float]) -> Completion:
+        unscored: list[float | None] = [None] * (len(encoded.tokens) - len(scores))
+        pieces = [self._codec.piece(token) for token in encoded.tokens]
+        return Completion(
+            request.prompt, pieces, [*unscored, *scores], sum(scores), answer_tokens=encoded.answer_tokens
+        )
+
+    def _within_memory(
+        self, runner: Runner, jobs: list[_Job], complete: Callable[[Runner, list[_Job]], list[Completion]]
+    ) -> list[tuple[_Job, Completion | Failure]]:
+        """Halves the budget whenever memory runs out. A row that does not fit even alone fails, and only that row."""
+        finished: dict[int, Completion | Failure] = {}
+        generous = vars(self.budget).copy()
+        while waiting := [place for place in range(len(jobs)) if place not in finished]:
+            places = waiting[:1]
+            try:
+                for batch in runner.batches([jobs[place].row for place in waiting]):
+                    places = [waiting[each] for each in batch]
+                    finished.update(zip(places, complete(runner, [jobs[place] for place in places]), strict=True))
+            except (RuntimeError, MemoryError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+                if not self.budget.halve():
+                    finished.setdefault(places[0], Failure(f"out of memory even alone: {first_line(error)}"))
+                    vars(self.budget).update(generous)
+            if len(finished) < len(jobs):
+                gc.collect()
+                torch.cuda.empty_cache()
+        return [(jobs[place], result) for place, result in finished.items()]
+
+
+def _response(
+    request: Request, results: list[Completion | Failure], encoded: Encoded, shared: dict[str, Any]
+) -> Response | Failure:
+    completions = []
+    for result in results:
+        if isinstance(result, Failure):
+            return result
+        if math.isnan(result.logprob or 0.0):
+            return Failure("the model's output is not a number. Try dtype=bfloat16 or dtype=float32")
+        completions.append(result)
+    return Response(completions * (request.num_completions // len(completions)), templated=encoded.templated, **shared)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    said = str(error).lower()
+    return (
+        isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in said or "allocate memory" in said
+    )
+
+
+def _budget(network: Any, model: LocalModel) -> Budget:
+    config = network.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", None) or 1
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    stored_heads = getattr(config, "num_key_value_heads", None) or heads
+    token_bytes = 2 * config.num_hidden_layers * stored_heads * head_size * network.dtype.itemsize
+    if network.device.type == "cuda":
+        share = min(1.0, model.settings.gpus or 1.0)
+        free, total = torch.cuda.mem_get_info(network.device)
+        spare = min(free, share * total - torch.cuda.memory_allocated(network.device))
+        return Budget(model.settings.batch_tokens or 4096, max(1024, int(0.6 * spare / token_bytes)), rows=512)
+    cache_bytes = max(_CPU_CACHE_BYTES, model.size_bytes // 2)
+    return Budget(model.settings.batch_tokens or 512, cache_bytes // token_bytes, rows=128)

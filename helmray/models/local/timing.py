@@ -1,0 +1,65 @@
+"""Times lone requests, for the paper's denoised runtime, and names the hardware."""
+
+import platform
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count, pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from helmray.models.local.runner import Row, Runner
+
+_PROMPT_LENGTHS = (1, 32, 128, 512, 2048)
+_OUTPUT_TOKENS = 4
+# No longer prompt is tried after one that takes this many seconds, and no length is repeated beyond it.
+_ENOUGH = 0.15
+_REPEATS = 5
+
+
+def hardware(network: Any) -> str:
+    device, dtype = network.device, str(network.dtype).removeprefix("torch.")
+    if device.type == "cuda":
+        gpus = len({parameter.device for parameter in network.parameters()})
+        return f"{gpus} × {torch.cuda.get_device_name(device)}, {dtype}"
+    name = platform.processor() or platform.machine()
+    with suppress(OSError, IndexError):
+        name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    threads = torch.get_num_threads()
+    return f"{name}, {'MPS' if device.type == 'mps' else f'{threads} thread' + 's' * (threads > 1)}, {dtype}"
+
+
+def profile(runner_for: Callable[[Row], Runner], sample: list[int], longest: int | None) -> dict[str, Any]:
+    """The best of a few times for prompts of several lengths, and for one more token. Nothing is batched or reused."""
+    distinct, turn = list(dict.fromkeys(sample)), count()
+
+    def run(length: int, steps: int) -> tuple[float, float]:
+        # Each prompt starts with another token than the last did, so that they share nothing.
+        row = Row([distinct[next(turn) % len(distinct)], *(sample * length)[: length - 1]], room=steps)
+        runner = runner_for(row)
+        next(runner.batches([row]))
+        times = [time.perf_counter()]
+        token = int(runner.begin([row]).argmax())
+        times.append(time.perf_counter())
+        for _ in range(steps):
+            token = int(runner.advance({0: token}).argmax())
+            times.append(time.perf_counter())
+        return times[1] - times[0], min((b - a for a, b in pairwise(times[1:])), default=0.0)
+
+    most = max(1, (longest or _PROMPT_LENGTHS[-1]) - _OUTPUT_TOKENS)
+    seconds: dict[int, float] = {}
+    for length in sorted({min(each, most) for each in _PROMPT_LENGTHS}):
+        tries: list[float] = []
+        while len(tries) < _REPEATS and sum(tries) < _ENOUGH:
+            tries.append(run(length, 0)[0])
+        seconds[length] = min(tries)
+        if seconds[length] > _ENOUGH and length >= _PROMPT_LENGTHS[2]:
+            break
+    return {
+        "prompt_tokens": list(seconds),
+        "prompt_seconds": list(seconds.values()),
+        "seconds_per_output_token": run(min(_PROMPT_LENGTHS[1], most), _OUTPUT_TOKENS)[1],
+    }

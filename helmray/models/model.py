@@ -1,0 +1,72 @@
+"""A model that is ready to be planned for, and the back ends that make one of a name."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from helmray.errors import unknown
+from helmray.models.settings import ModelSettings
+from helmray.prompts.window import Window
+from helmray.records import Failure, Request, Response
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """Made without loading weights or calling an API."""
+
+    name: str
+    # A digest of all that decides its answers, and of nothing else.
+    id: str
+    backend: str
+    # What the back end is to load or call.
+    target: str
+    settings: ModelSettings
+    window: Window
+    # Why it cannot score a given text, if it cannot.
+    no_likelihoods: str | None = None
+    newlines: bool = True
+    # Roughly, of the weights in memory.
+    size_bytes: int = 0
+    # What is known of it, such as its dtype, or the catalogue's facts. JSON must be able to hold it.
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Engine(Protocol):
+    """A model that is loaded in this process."""
+
+    def answer(self, requests: Sequence[Request]) -> Sequence[Response | Failure]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """What stands before the colon in `hf:NAME`."""
+
+    name: str
+    settings: type[ModelSettings]
+    # From a target and its settings.
+    resolve: Callable[[str, Any], Model]
+    # From a model, a device and a number of threads. None for a back end that calls a server.
+    load: Callable[[Model, str, int], Engine] | None = None
+    # Downloads all that `load` will need.
+    fetch: Callable[[Model], None] = lambda model: None
+
+
+_BUILT_IN = {"hf": "helmray.models.local.backend"}
+_BACKENDS: dict[str, Backend] = {}
+
+
+def register_backend(backend: Backend) -> None:
+    _BACKENDS[backend.name] = backend
+
+
+def backend_names() -> list[str]:
+    return list({**_BUILT_IN, **_BACKENDS})
+
+
+def get_backend(name: str) -> Backend:
+    if name in _BUILT_IN:
+        importlib.import_module(_BUILT_IN[name])
+    if name not in _BACKENDS:
+        raise unknown("kind of model", name, backend_names())
+    return _BACKENDS[name]

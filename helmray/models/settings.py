@@ -1,0 +1,54 @@
+"""What a user can say about a model, on the command line or in a suite."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, field_validator
+
+
+class ModelSettings(BaseModel):
+    """The keys that every kind of model takes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    # What the tables call it.
+    name: str | None = Field(None, min_length=1)
+    # The window, in tokens. HELM lets a request to some models be one token longer than that.
+    max_context: PositiveInt | None = None
+    max_request: PositiveInt | None = None
+    # A Hugging Face repository or a folder, where the tokenizer is not the model's own.
+    tokenizer: str | None = None
+    system_prompt: str | None = None
+    chat_template: Literal["auto", "off", "always"] = "auto"
+    # False for a model that cannot write a newline. Its examples are then separated by "###".
+    newlines: bool | None = None
+    # Put before every prompt, and before every document that is scored.
+    global_prefix: str = ""
+    prefix_token: str | None = None
+
+
+class LocalSettings(ModelSettings):
+    """The keys of an `hf:` model."""
+
+    revision: str | None = None
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    # A LoRA adapter's repository or folder.
+    adapter: str | None = None
+    trust_remote_code: bool = False
+    # Added to the prompt where the model reads it, as T5's sentinel is. It is no part of the stored prompt.
+    input_suffix: str = ""
+
+    # The rest decide where the model runs. They change no answer, and are no part of its identity.
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    # GPUs for each replica: a fraction shares one, and several split the model's layers.
+    gpus: NonNegativeFloat | None = Field(None, allow_inf_nan=False)
+    replicas: PositiveInt | None = None
+    threads: PositiveInt | None = None
+    # Tokens in one forward pass.
+    batch_tokens: PositiveInt | None = None
+
+    @field_validator("gpus")
+    @classmethod
+    def _whole_above_one(cls, gpus: float | None) -> float | None:
+        if gpus and gpus > 1 and not gpus.is_integer():
+            raise ValueError("should be a fraction of one GPU or a whole number")
+        return gpus

@@ -1,0 +1,120 @@
+"""Whole-file reads and writes under one root, which is a folder or a URI. A reader never sees half a file."""
+
+import errno
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+
+from helmray.errors import HelmrayError, InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class StoreError(HelmrayError):
+    """The store cannot be written or read. What it already holds is intact."""
+
+
+class Files:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.location = os.fspath(location)
+        if "://" not in self.location:
+            self.system, self.root = pyarrow.fs.LocalFileSystem(), str(Path(location).expanduser().absolute())
+        else:
+            try:
+                self.system, self.root = pyarrow.fs.FileSystem.from_uri(self.location)
+            except (pa.ArrowException, OSError) as error:
+                raise InputError(f"{self.location} cannot be opened: {error}") from None
+        self.root = self.root.rstrip("/")
+        self.is_local = isinstance(self.system, pyarrow.fs.LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def shown(self, name: str) -> str:
+        """A file's place, in the terms in which the user gave the root."""
+        return f"{self.location.partition('?')[0].rstrip('/')}/{name}"
+
+    def exists(self, name: str) -> bool:
+        return bool(self.system.get_file_info(self.path(name)).type != pyarrow.fs.FileType.NotFound)
+
+    def sizes(self, folder: str, recursive: bool = False) -> dict[str, int]:
+        """The finished files in a folder, in order, by their names under the root."""
+        selector = pyarrow.fs.FileSelector(self.path(folder), allow_not_found=True, recursive=recursive)
+        found = [each for each in self.system.get_file_info(selector) if each.is_file and each.base_name[0] != "."]
+        return dict(sorted((each.path[len(self.root) + 1 :], each.size) for each in found))
+
+    def read(self, name: str) -> bytes:
+        with self.system.open_input_stream(self.path(name), compression=None) as stream:
+            return bytes(stream.read())
+
+    def write(self, name: str, data: bytes) -> None:
+        try:
+            if self.is_local:
+                _replace(Path(self.path(name)), data)
+            else:  # An object appears only once its upload is complete.
+                with self.system.open_output_stream(self.path(name), compression=None) as stream:
+                    stream.write(data)
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            cause = "the disk is full. Free some space and run again" if full else error.strerror or error
+            raise StoreError(f"{self.shown(name)} could not be written: {cause}.") from None
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.system.delete_file(self.path(name))
+
+    def delete_folder(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.system.delete_dir(self.path(name))
+
+    def read_json(self, name: str) -> Any:
+        """None for a file that is absent or damaged."""
+        try:
+            return json.loads(self.read(name))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def write_json(self, name: str, value: object) -> None:
+        self.write(name, json.dumps(value, indent=2).encode() + b"\n")
+
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Does something with many files, overlapping the waits where they are remote."""
+        if self.is_local:
+            return [work(item) for item in items]
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(work, items))
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", write_statistics=False, write_page_checksum=True)
+    return bytes(sink.getvalue())
+
+
+def from_parquet(data: bytes, columns: list[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read(columns, use_threads=False)
+
+
+def checksum(data: bytes) -> str:
+    return f"{zlib.crc32(data):08x}"
+
+
+def _replace(target: Path, data: bytes) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(data)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

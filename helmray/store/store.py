@@ -1,0 +1,69 @@
+"""A results folder, and the version of its format."""
+
+import os
+import uuid
+from typing import Any, Self
+
+from helmray.digests import digest
+from helmray.errors import InputError
+from helmray.store.files import Files, StoreError
+from helmray.store.plans import Plans
+from helmray.store.responses import Responses
+from helmray.store.runs import Runs
+
+FORMAT_VERSION = 1
+_FORMAT_FILE = "store/format.json"
+
+
+class Store:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.plans = Plans(files)
+        self.runs = Runs(files)
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str], create: bool = False) -> Self:
+        store = cls(Files(location))
+        try:
+            found = store.check_format()
+            if not found and create:
+                store.files.write_json(_FORMAT_FILE, {"format_version": FORMAT_VERSION})
+        except (StoreError, OSError) as error:
+            raise InputError(f"{store.files.shown('')} cannot be used for results: {error}") from None
+        if not found and not create:
+            raise InputError(f"{store.files.shown('')} holds no helmray results. Make some with `helmray run -o DIR`.")
+        return store
+
+    def check_format(self) -> bool:
+        """Whether there is a store here. One that this release cannot read is refused, and is left as it is."""
+        if not self.files.exists(_FORMAT_FILE):
+            return False
+        content = self.files.read_json(_FORMAT_FILE)
+        version = content.get("format_version") if isinstance(content, dict) else None
+        if not isinstance(version, int):
+            raise InputError(f"{self.files.shown(_FORMAT_FILE)} is damaged. It should hold the `format_version`.")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.files.shown('')} has format version {version}, which is newer than this helmray's "
+                f"({FORMAT_VERSION}). Upgrade helmray. Nothing was changed."
+            )
+        return True
+
+    def responses(self, model_id: str) -> Responses:
+        return Responses(self.files, model_id)
+
+    def current_id(self, identity: str) -> str:
+        """The id under which a model's responses are kept: its identity, until that is refreshed."""
+        return str(self.files.read_json(f"store/refreshed/{identity}.json") or identity)
+
+    def refresh(self, identity: str) -> None:
+        """Gives a model a new id, so that everything is asked again. The earlier responses stay."""
+        self.files.write_json(f"store/refreshed/{identity}.json", digest(identity, uuid.uuid4().hex)[: len(identity)])
+
+    def profiles(self, model_id: str) -> dict[str, Any]:
+        """A model's timings of lone requests, by hardware."""
+        found = [self.files.read_json(name) for name in self.files.sizes(f"store/profiles/{model_id}")]
+        return {profile["hardware"]: profile for profile in found if profile}
+
+    def write_profile(self, model_id: str, profile: dict[str, Any]) -> None:
+        self.files.write_json(f"store/profiles/{model_id}/{digest(profile['hardware'])}.json", profile)
