@@ -58,7 +58,8 @@ class DataFolder:
 
     def provenance(self, sources: Iterable[Source]) -> Provenance:
         """Downloads what is missing, and says what the data is."""
-        prints, alternatives, pinned = {}, [], True
+        prints, pinned = {}, True
+        alternatives: list[str] = []
         # If the network is down, a required source fails first, and no optional one is noted as failed.
         for source in sorted(sources, key=lambda source: source.optional):
             found = self._find(source)
@@ -194,5 +195,7 @@ def expecting_format(sources: Sequence[Source]) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, FileNotFoundError) as error:
+        if not sources:
+            raise
         names = " or ".join(source.path for source in sources)
         raise DataUnavailable(f"{names} is not in the upstream format ({first_line(error)}). Replace it.") from error

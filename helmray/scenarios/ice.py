@@ -56,7 +56,7 @@ _TEXT_FOLDERS = {"ea": "all east africa", "irl": "ICE combined running txt"}
 
 # The corpora that record their speakers' gender: in a header file a text, or in these spreadsheets' columns.
 _WITH_GENDER: tuple[Subset, ...] = ("can", "hk", "ind", "usa")
-_SPREADSHEETS = {
+_SPREADSHEETS: dict[Subset, dict[str, tuple[int, ...]]] = {
     "can": {"Spoken ICE-CAN metadata.xls": (12,), "Written ICE-CAN metadata.xls": (12, 19)},
     "hk": {"HKRecords.xls": (16,)},
 }

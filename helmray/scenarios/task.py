@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from helmray.data import DataFolder, Source
+from helmray.data.folder import expecting_format
 from helmray.perturbations.perturbation import Perturbation, with_copies
 from helmray.prompts.adapter import Adapter
 from helmray.prompts.planning import query_shards
@@ -100,7 +101,8 @@ class Task:
 
     def queries(self, data: DataFolder, window: Window) -> Iterator[list[Query]]:
         """Every query of the task, in shards."""
-        train, sample = split_and_sample(self.load(data), self.adapter)
+        with expecting_format(self.sources):
+            train, sample = split_and_sample(self.load(data), self.adapter)
         families = with_copies(sample, self.perturbations, data, self.keep_unchanged_copies)
         return query_shards(families, train, self.full_adapter(data), window)
 
