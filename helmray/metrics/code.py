@@ -60,7 +60,7 @@ def _apps(attempts: Sequence[Attempt], scoring: Scoring) -> list[Scores]:
     timeout = float(scoring.options.get("timeout", _SECONDS))
     scores: list[Scores] = []
     for programs in _run_all(attempts, scoring, ("input_output",), lambda *case: _verdicts(timeout, *case)):
-        values = {}
+        values: dict[str, float] = {}
         for column, suffix in enumerate(("", "_corrected") if programs[0] else ()):
             best = max(sum(verdict[column] for verdict in cases) / len(cases) for cases in programs)
             values |= {f"test_avg{suffix}": best, f"strict_acc{suffix}": float(best == 1)}

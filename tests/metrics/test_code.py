@@ -221,6 +221,8 @@ def test_apps_scores_each_case_apart(sandbox):
     [
         ("print(sum(map(int, sys.stdin.read().split())))", True),
         ("print(np.sum([int(line) for line in sys.stdin]))", True),
+        ("print(len(sys.stdin.readline()) + len(sys.stdin.readlines()))", True),
+        ("from sys import stdin\nprint(len(stdin.readlines()))", True),
         ("from math import *\nprint(int(fsum(map(int, open(0)))))", True),
         ("import threading\nt = threading.Thread(target=print, args=[3])\nt.start()\nt.join()", True),
         ("import os\nos._exit(0)", False),

@@ -9,7 +9,7 @@ import signal
 import site
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -71,7 +71,7 @@ def _attempt(job: Job, function: Callable[..., object], *arguments: object) -> A
         return _FAILED
 
 
-def _script(job: Job) -> Any:
+def _script(job: Job) -> Iterator[object]:
     """Whether a program that holds its own checks runs to its end."""
     yield _attempt(job, exec, job["program"], {}) is not _FAILED
 
@@ -82,7 +82,7 @@ def _load(job: Job) -> Any:
     return getattr(names["Solution"](), job["function"]) if job.get("in_class") else names[job["function"]]
 
 
-def _calls(job: Job) -> Any:
+def _calls(job: Job) -> Iterator[object]:
     """Whether each call returns what it should. Python's own equality decides, so this is judged in here."""
     tests, function = json.loads(job["tests"]), _attempt(job, _load, job)
     for arguments, expected in zip(tests["inputs"], tests["outputs"], strict=False):
@@ -112,7 +112,7 @@ def _with_number_keys(values: Any) -> Any:
     return values
 
 
-def _inputs(job: Job) -> Any:
+def _inputs(job: Job) -> Iterator[object]:
     """What the program prints for each input, or None. The expected outputs never enter the sandbox."""
     function = _attempt(job, _load, job)
     for text in job["inputs"]:
@@ -126,16 +126,13 @@ class _Printout(io.StringIO):
             raise OSError("too much output")
         return super().write(text)
 
-    def close(self) -> None:
-        """What was printed is read after the program has closed its output."""
-
 
 def _printed(function: Callable[[], object], text: str) -> str:
-    # HELM's stand-in for standard input: lines come without their newline, and `read` always gives the whole text.
-    stdin: Any = io.StringIO(text)
+    # As in HELM, a `stdin` that was bound at import gives lines without their newline, and `read` always gives it all.
+    stdin: Any = sys.__stdin__
     lines = iter(text.split("\n"))
     stdin.readline, stdin.readlines, stdin.read = lambda *_: next(lines), lambda *_: text.split("\n"), lambda *_: text
-    sys.stdin = stdin
+    sys.stdin = io.StringIO(text)
     sys.stdout = printout = _Printout()
     vars(builtins)["open"] = lambda *_, **__: io.StringIO(text)
     with suppress(SystemExit):
