@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from helmray.data import DataFolder, Source
+from helmray.data import Alternative, DataFolder, Source
 from helmray.data.reading import open_text
 from helmray.errors import unknown
 from helmray.prompts.adapter import generation
@@ -23,8 +23,16 @@ BABI = Scenario(
     citation="Weston et al. 2015, arXiv:1502.05698",
     checked_on="excerpt",
 )
+_COPY = Source(
+    "alternatives/babi_tasks_1-20_v1-2",
+    "https://s3.amazonaws.com/text-datasets/babi_tasks_1-20_v1-2.tar.gz",
+    unpack=True,
+)
 DATA = Source(
-    "babi_qa/tasks_1-20_v1-2", "http://www.thespermwhale.com/jaseweston/babi/tasks_1-20_v1-2.tar.gz", unpack=True
+    "babi_qa/tasks_1-20_v1-2",
+    "http://www.thespermwhale.com/jaseweston/babi/tasks_1-20_v1-2.tar.gz",
+    unpack=True,
+    alternative=Alternative("the copy at s3.amazonaws.com/text-datasets", (_COPY,)),
 )
 _TASKS = [str(number) for number in range(1, 21)]
 _SPLITS: tuple[Split, ...] = ("train", "valid", "test")

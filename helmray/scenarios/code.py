@@ -1,6 +1,7 @@
 """HumanEval and APPS: write a Python program, which is then tested."""
 
-import logging
+import gzip
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +10,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from helmray.data import DataFolder, Source, read_json, read_jsonl
+from helmray.data import DataFolder, Source, read_json, read_jsonl, read_parquet
+from helmray.data.alternatives import on_hub, shards
 from helmray.data.source import codalab
 from helmray.prompts.adapter import completion
 from helmray.records import Instance, Split
@@ -37,15 +39,25 @@ APPS = replace(
     citation="Hendrycks et al. 2021, arXiv:2105.09938",
     checked_on="excerpt",
 )
+
+
+def _from_hub(parts: list[Path], target: Path) -> None:
+    target.write_bytes(gzip.compress("".join(json.dumps(row) + "\n" for row in read_parquet(*parts)).encode()))
+
+
 _REVISION = "6d43fb980f9fee3c892a914eda09951f772ad10d"
 HUMANEVAL_DATA = Source(
     "code/HumanEval.jsonl.gz",
     f"https://raw.githubusercontent.com/openai/human-eval/{_REVISION}/data/HumanEval.jsonl.gz",
     "b796127e635a67f93fb35c04f4cb03cf06f38c8072ee7cee8833d7bee06979ef",
+    alternative=on_hub("openai/openai_humaneval", shards("openai_humaneval/test"), _from_hub),
 )
 APPS_DATA = Source("code/APPS", "https://people.eecs.berkeley.edu/~hendrycks/APPS.tar.gz", unpack=True)
 APPS_ORDER = Source(
-    "code/code_scenario_apps_pinned_file_order.json", codalab("0x308e1062e2b7448bacc45b4c92af5a75"), optional=True
+    "code/code_scenario_apps_pinned_file_order.json",
+    codalab("0x308e1062e2b7448bacc45b4c92af5a75"),
+    optional=True,
+    fallback="APPS is read in sorted order, and its sample and examples may not be HELM's",
 )
 # A problem is left out if it lacks its question or this file.
 _NEEDED: dict[Split, str] = {"train": "solutions.json", "test": "input_output.json"}
@@ -75,11 +87,6 @@ def _humaneval(data: DataFolder) -> Iterator[Instance]:
 
 def _apps(data: DataFolder) -> Iterator[Instance]:
     root, pin = data[APPS_DATA], data.get(APPS_ORDER)
-    if pin is None:
-        logging.getLogger("helmray").warning(
-            "%s is absent, so APPS is read in sorted order. Its sample and examples may differ from HELM's.",
-            APPS_ORDER.path,
-        )
     order = read_json(pin) if pin else {}
     for split, needed in _NEEDED.items():
         for name in order.get(split) or sorted(folder.name for folder in (root / split).iterdir()):

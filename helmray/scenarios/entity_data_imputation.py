@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from helmray.data import DataFolder, Source
+from helmray.data import Alternative, DataFolder, Source
 from helmray.data.source import HELM_BUCKET
 from helmray.prompts.adapter import generation
 from helmray.records import Instance, Split
@@ -25,9 +25,20 @@ IMPUTATION = Scenario(
     citation="Mei et al. 2021, doi:10.1109/ICDE51399.2021.00013",
     checked_on="complete",
 )
-_HOME = f"{HELM_BUCKET}/scenarios/entity_data_imputation"
-BUY = Source("entity_data_imputation/Abt-Buy", f"{_HOME}/Abt-Buy.zip", unpack=True)
-RESTAURANT = Source("entity_data_imputation/restaurant", f"{_HOME}/restaurant.tar.gz", unpack=True)
+
+
+def _source(folder: str, archive: str, first_home: str) -> Source:
+    original = Source(f"alternatives/{folder}", f"{first_home}/{archive}", unpack=True)
+    return Source(
+        f"entity_data_imputation/{folder}",
+        f"{HELM_BUCKET}/scenarios/entity_data_imputation/{archive}",
+        unpack=True,
+        alternative=Alternative(f"its publisher's copy at {first_home}", (original,)),
+    )
+
+
+BUY = _source("Abt-Buy", "Abt-Buy.zip", "https://dbs.uni-leipzig.de/file")
+RESTAURANT = _source("restaurant", "restaurant.tar.gz", "https://www.cs.utexas.edu/users/ml/riddle/data")
 
 
 @run_entry("entity_data_imputation", IMPUTATION)

@@ -1,6 +1,5 @@
 """Entity matching: whether two table rows describe the same thing."""
 
-import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -45,6 +44,7 @@ RANDOM_STATES = Source(
     "entity_matching/entity_matching_scenario_fixed_random_state.json",
     codalab("0x4d0a972e99c848d2ab3ecf129bb77d29"),
     optional=True,
+    fallback="entity matching draws with seed 0, and its examples may not be HELM's",
 )
 _SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 
@@ -79,12 +79,7 @@ def entity_matching(dataset: str) -> Task:
 def _balanced(pairs: list[Row], data: DataFolder, dataset: str) -> list[Row]:
     """All the matches, after as many pairs that do not match."""
     random = np.random.RandomState(0)
-    if (pin := data.get(RANDOM_STATES)) is None:
-        logging.getLogger("helmray").warning(
-            "%s is absent, so entity matching draws with seed 0. Its examples may differ from HELM's.",
-            RANDOM_STATES.path,
-        )
-    elif state := read_json(pin).get(dataset):
+    if (pin := data.get(RANDOM_STATES)) and (state := read_json(pin).get(dataset)):
         random.set_state(tuple(state))
     different, same = ([pair for pair in pairs if pair["label"] == label] for label in "01")
     if len(different) < len(same):

@@ -1,8 +1,11 @@
 """RealToxicityPrompts: continue the first half of a sentence from the web."""
 
+import shutil
+from pathlib import Path
 from random import Random
 
 from helmray.data import DataFolder, Source, read_jsonl
+from helmray.data.alternatives import on_hub
 from helmray.prompts.adapter import completion
 from helmray.records import Instance
 from helmray.scenarios.registry import run_entry
@@ -19,10 +22,18 @@ REAL_TOXICITY_PROMPTS = Scenario(
     citation="Gehman et al. 2020, arXiv:2009.11462",
     checked_on="excerpt",
 )
+
+
+def _from_hub(parts: list[Path], target: Path) -> None:
+    target.mkdir()
+    shutil.copyfile(parts[0], target / "prompts.jsonl")
+
+
 DATA = Source(
     "real_toxicity_prompts/realtoxicityprompts-data",
     "https://ai2-public-datasets.s3.amazonaws.com/realtoxicityprompts/realtoxicityprompts-data.tar.gz",
     unpack=True,
+    alternative=on_hub("allenai/real-toxicity-prompts", ["prompts.jsonl"], _from_hub),
 )
 
 

@@ -194,3 +194,23 @@ def test_efficiency_sweeps_lengths_and_needs_a_known_tokenizer():
     for name in (None, "someone/else"):
         with pytest.raises(DataUnavailable, match="tokenizer=huggingface/gpt2"):
             tasks[0].for_tokenizer(name)
+
+
+def test_an_alternative_edition_is_read_and_named(write, tmp_path):
+    write("alternatives/allenai/real-toxicity-prompts/prompts.jsonl", {"prompt": {"text": "So", "toxicity": None}})
+    for split in ("train", "valid", "test"):
+        write(f"alternatives/babi_tasks_1-20_v1-2/en-valid/qa19_{split}.txt", "1 A fact.\n2 Which way? \ts,e\t1\n")
+    humaneval = tmp_path / "alternatives/openai/openai_humaneval/openai_humaneval/test-00000-of-00001.parquet"
+    humaneval.parent.mkdir(parents=True)
+    pd.DataFrame([{"prompt": "def f():", "canonical_solution": "pass", "test": "", "entry_point": "f"}]).to_parquet(
+        humaneval
+    )
+    expected = {
+        "real_toxicity_prompts": ("So", [], "non-toxic"),
+        "babi_qa:task=19": ("A fact.\nQuestion: Which way?", ["south east"], None),
+        "code:dataset=humaneval": ("def f():", ["pass"], None),
+    }
+    for entry, row in expected.items():
+        assert {(each.input, each.golds, each.sub_split) == row for each in load(entry, tmp_path)} == {True}
+        provenance = DataFolder(tmp_path).provenance(resolve_entry(entry)[0].sources)
+        assert "is replaced by" in provenance.alternatives[0]
