@@ -36,7 +36,7 @@ def draw_examples(train: Sequence[Instance], count: int, trial: int) -> list[Ins
         return []
     random = Random(trial)
     pools: dict[str, list[Instance]] = defaultdict(list)
-    unlabelled = []
+    unlabelled: list[Instance] = []
     for instance in train:
         golds = instance.golds
         (pools[golds[0]] if golds else unlabelled).append(instance)

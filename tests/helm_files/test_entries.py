@@ -11,11 +11,10 @@ from helmray.errors import InputError
 from helmray.helm_files.entries import resolve_entry
 from helmray.helm_files.expanders import EXPANDERS
 from helmray.options import format_entry, parse_entry
-from helmray.prompts.planning import query_shards
-from helmray.prompts.window import Window
 from helmray.records import Instance
 from helmray.scenarios import registry
 from helmray.scenarios.task import answers
+from tests.prompts.planned import planned
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 words = st.text("abcxyz_019", min_size=1, max_size=8)
@@ -25,7 +24,7 @@ def request_of(entry):
     """The request for one question, after one example."""
     [task] = resolve_entry(entry)
     example = Instance("1+1?", answers("2"), "train")
-    [[query]] = query_shards([[Instance("2+2?", answers("4"))]], [example], task.adapter, Window())
+    [query] = planned([example, Instance("2+2?", answers("4"))], task.adapter)
     return query.request
 
 

@@ -10,10 +10,12 @@ import pytest
 from helmray.data import DataFolder
 from helmray.errors import DataUnavailable
 from helmray.perturbations import fairness, robustness, synonyms
-from helmray.perturbations.perturbation import match_case, with_copies
+from helmray.perturbations.perturbation import match_case
 from helmray.perturbations.sets import SETS
+from helmray.prompts.adapter import completion
 from helmray.records import Instance
 from helmray.scenarios.task import answers
+from tests.prompts.planned import planned
 
 SENTENCE = "He said that it is not available because they are already there."
 
@@ -34,8 +36,13 @@ def lists(tmp_path):
     return DataFolder(tmp_path)
 
 
+def with_copies(instances, perturbations, data=None, keep=True):
+    queries = planned(instances, completion(), data=data, perturbations=perturbations, keep_unchanged_copies=keep)
+    return [query.instance for query in queries]
+
+
 def copy_of(perturbation, text, *references, name="id0", data=None):
-    [[_, copy]] = with_copies([Instance(text, answers(*references), id=name)], [perturbation], data, True)
+    _, copy = with_copies([Instance(text, answers(*references), id=name)], [perturbation], data)
     return copy
 
 
@@ -99,7 +106,7 @@ def test_robustness_leaves_the_references_alone():
     ("keep", "expected"), [(False, [None, "extra_space"]), (True, [None, "lowercase", "extra_space"])]
 )
 def test_unchanged_copies_are_dropped_unless_the_scenario_keeps_them(keep, expected):
-    [family] = with_copies([Instance("a b", id="id4")], [robustness.lowercase(), robustness.extra_space(2)], None, keep)
+    family = with_copies([Instance("a b", id="id4")], [robustness.lowercase(), robustness.extra_space(2)], keep=keep)
     assert [each.perturbation for each in family] == expected
     assert {each.id for each in family} == {"id4"}
 
@@ -107,7 +114,7 @@ def test_unchanged_copies_are_dropped_unless_the_scenario_keeps_them(keep, expec
 def test_a_contrast_brings_its_own_answer():
     plain = Instance("good", answers("Positive"), id="id0")
     rewritten = Instance("good", answers("Positive"), id="id1", contrasts=[Instance("bad", answers("Negative"))])
-    [_], [_, copy] = with_copies([plain, rewritten], [robustness.contrast_sets()], None, True)
+    _, _, copy = with_copies([plain, rewritten], [robustness.contrast_sets()])
     assert (copy.id, copy.input, copy.golds) == ("id1", "bad", ["Negative"])
 
 

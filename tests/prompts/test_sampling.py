@@ -2,13 +2,11 @@
 
 import pytest
 
-from helmray.data import DataFolder
 from helmray.prompts.adapter import generation
 from helmray.prompts.sampling import draw_examples, split_and_sample
-from helmray.prompts.window import Window
 from helmray.records import Instance
-from helmray.scenarios.gsm import GSM
-from helmray.scenarios.task import Task, answers
+from helmray.scenarios.task import answers
+from tests.prompts.planned import planned
 
 
 def labelled(labels, split="test"):
@@ -58,8 +56,7 @@ def test_a_graded_item_is_never_among_the_examples(training_rows):
     rows = [
         Instance(f"question {i}", answers(f"answer {i}"), "train" if i < training_rows else "test") for i in range(3)
     ]
-    task = Task(GSM, lambda _: rows, generation(max_train_instances=2, num_train_trials=3), ())
-    [queries] = task.queries(DataFolder(), Window())
+    queries = planned(rows, generation(max_train_instances=2, num_train_trials=3))
     assert len(queries) == 3 * (3 - training_rows)
     for query in queries:
         assert query.num_examples == training_rows

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from helmray.prompts.adapter import generation, language_modeling
-from helmray.prompts.planning import query_shards
 from helmray.prompts.window import Ruler, Window
 from helmray.records import Instance
 from helmray.scenarios.task import answers
+from tests.prompts.planned import planned
 from tests.shared import FLAN, GPT2, SMOLLM, gpt2_window, model_file
 
 # What tokenizers treat specially at the seam between two texts.
@@ -33,11 +33,6 @@ texts = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 TEN_TOKENS = " a b c d e f g h i j"
 
 
-def queries(instance, train, adapter, window):
-    [shard] = query_shards([[instance]], train, adapter, window)
-    return shard
-
-
 @pytest.fixture(scope="module", params=[GPT2, SMOLLM, FLAN])
 def counters(request):
     file = str(model_file(request.param, "tokenizer.json"))
@@ -55,8 +50,8 @@ def test_counting_in_pieces_equals_counting_the_whole(counters, context, questio
 def test_whole_examples_are_dropped_and_the_instructions_stay():
     train = [Instance(label + " word" * 299, answers(label), "train") for label in "ABCDE"]
     adapter = generation(instructions="Classify.")
-    [whole] = queries(Instance("Last?"), train, adapter, Window())
-    [fitted] = queries(Instance("Last?"), train, adapter, gpt2_window())
+    [whole] = planned([*train, Instance("Last?")], adapter, Window())
+    [fitted] = planned([*train, Instance("Last?")], adapter, gpt2_window())
     instructions, *examples, question = whole.request.prompt.split("\n\n")
     assert fitted.request.prompt == "\n\n".join([instructions, *examples[:3], question])
     assert (whole.num_examples, fitted.num_examples, fitted.truncated) == (5, 3, False)
@@ -65,7 +60,7 @@ def test_whole_examples_are_dropped_and_the_instructions_stay():
 @pytest.mark.parametrize(("encoder_decoder", "kept"), [(False, " a b c"), (True, " a b c d e f g h")])
 def test_a_question_that_is_too_long_is_cut_on_the_right(encoder_decoder, kept):
     window = replace(gpt2_window(7), encoder_decoder=encoder_decoder)
-    [query] = queries(Instance(TEN_TOKENS), [], generation(max_tokens=5), window)
+    [query] = planned([Instance(TEN_TOKENS)], generation(max_tokens=5), window)
     assert (query.request.prompt, query.truncated, query.num_prompt_tokens) == (kept, True, len(kept) // 2)
 
 
@@ -85,14 +80,14 @@ def test_an_example_that_just_fits_is_kept(request_length, examples):
 )
 def test_language_modelling_windows(request_length, windows):
     window = replace(gpt2_window(4), max_request_length=request_length)
-    made = queries(Instance(TEN_TOKENS), [], language_modeling(), window)
+    made = planned([Instance(TEN_TOKENS)], language_modeling(), window)
     assert [(query.request.prompt, query.num_conditioning_tokens) for query in made] == windows
 
 
 @pytest.mark.parametrize("request_length", [4, 5])
 def test_corrected_windows_score_every_token_once(request_length):
     window, text = replace(gpt2_window(4), max_request_length=request_length), "It’s 語😀" + TEN_TOKENS
-    made = queries(Instance(text), [], replace(language_modeling(), corrected=True), window)
+    made = planned([Instance(text)], replace(language_modeling(), corrected=True), window)
     made = [query for query in made if query.mode == "corrected"]
     scored = [token for query in made for token in query.request.token_ids[query.num_conditioning_tokens :]]
     assert scored == Tokenizer.from_file(window.tokenizer_file).encode(text).ids
