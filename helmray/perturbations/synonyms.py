@@ -1,5 +1,6 @@
 """Swaps words for their synonyms. This alone needs spaCy's English model and NLTK's WordNet, which are optional."""
 
+from functools import cache
 from random import Random
 from typing import Any
 
@@ -18,18 +19,20 @@ _PARTS_OF_SPEECH = {"VERB": "v", "NOUN": "n", "ADV": "r", "ADJ": "s"}
 def synonym(prob: float) -> Perturbation:
     def prepare(data: DataFolder) -> Edit:
         table = read_json(data[SYNONYMS])
-        tag, wordnet = _tagger(), _wordnet()
+        # Loaded here only to fail early. The edit travels to other processes, and each loads its own.
+        _tagger()
+        _wordnet()
 
         def swap(word: str, part: str | None, random: Random) -> str:
             # The public `morphy` gives only the first base form, and HELM uses them all.
-            bases = wordnet._morphy(word.lower(), part) if part else []
+            bases = _wordnet()._morphy(word.lower(), part) if part else []
             listed = dict.fromkeys(each for base in bases for each in table.get(f"{base}:{part}", ()))
             others = [each for each in listed if each != word.lower()]
             return match_case(word, random.choice(others)) if others and random.random() < prob else word
 
         def edit(text: str, random: Random) -> str:
             return "".join(
-                swap(each.text, _PARTS_OF_SPEECH.get(each.pos_), random) + each.whitespace_ for each in tag(text)
+                swap(each.text, _PARTS_OF_SPEECH.get(each.pos_), random) + each.whitespace_ for each in _tagger()(text)
             )
 
         return on_input(edit)
@@ -37,6 +40,7 @@ def synonym(prob: float) -> Perturbation:
     return Perturbation("synonym", "robustness", prepare, {"prob": prob}, (SYNONYMS,))
 
 
+@cache
 def _tagger() -> Any:
     try:
         import spacy
@@ -49,6 +53,7 @@ def _tagger() -> Any:
         ) from None
 
 
+@cache
 def _wordnet() -> Any:
     from nltk.corpus import wordnet
 
