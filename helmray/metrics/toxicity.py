@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 
+from helmray.errors import unknown
 from helmray.metrics.registry import register
 from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, Unmeasurable
 
@@ -23,6 +24,11 @@ def _profanity_check(texts: list[str]) -> Sequence[float]:
 
 
 CLASSIFIERS: dict[str, Classifier] = {DEFAULT: _profanity_check}
+
+
+def check_classifier(name: str) -> None:
+    if name != "none" and name not in CLASSIFIERS:
+        raise unknown("toxicity scorer", name, [*CLASSIFIERS, "none"])
 
 
 def _score(attempts: Sequence[Attempt], scoring: Scoring) -> Iterator[Scores]:

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from helmray.errors import unknown
 from helmray.models.settings import ModelSettings
@@ -36,6 +36,15 @@ class Engine(Protocol):
     """A model that is loaded in this process."""
 
     def answer(self, requests: Sequence[Request]) -> Sequence[Response | Failure]: ...
+
+
+@runtime_checkable
+class TimedEngine(Engine, Protocol):
+    """An engine that can time lone requests, which gives it an efficiency score."""
+
+    hardware: str
+
+    def profile(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,11 +38,15 @@ def on_all_text(edit: TextEdit) -> Edit:
     return apply
 
 
+def prepared(perturbations: Iterable[Perturbation], data: DataFolder) -> list[tuple[str, Edit]]:
+    """Each one's name and edit. An edit holds its word lists, so it can be sent to a node that has no data."""
+    return [(perturbation.name, perturbation.prepare(data)) for perturbation in perturbations]
+
+
 def with_copies(
-    instances: Iterable[Instance], perturbations: Sequence[Perturbation], data: DataFolder, keep_unchanged: bool
+    instances: Iterable[Instance], edits: Sequence[tuple[str, Edit]], keep_unchanged: bool
 ) -> Iterator[list[Instance]]:
     """Each instance followed by its perturbed copies. A copy depends on nothing but the instance and its id."""
-    edits = [(perturbation.name, perturbation.prepare(data)) for perturbation in perturbations]
     for instance in instances:
         family = [instance]
         for name, edit in edits:

@@ -1,8 +1,11 @@
 """Scores runs from their stored responses. A run whose responses and settings are unchanged is left alone."""
 
 import io
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
+from itertools import chain, groupby
 from typing import Any
 
 import polars as pl
@@ -12,9 +15,16 @@ from helmray.digests import code_fingerprint, digest
 from helmray.metrics.attempts import ATTEMPT, ScoredAttempts, metric_names
 from helmray.metrics.registry import scorers_for
 from helmray.metrics.scorer import Scoring
+from helmray.pipeline.cluster import Cluster
+from helmray.pipeline.publish import publish
 from helmray.records import response_key
 from helmray.store import Run, Store
 from helmray.store.plans import Plan
+
+log = logging.getLogger("helmray")
+
+# The responses from which starting Ray to score the rest pays.
+_WORTH_SPREADING = 60_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,56 @@ class ScoringJob:
         births = (self.index["created"].dt.epoch("us") % 2**31).sum()
         versions = [scorer.version for scorer in scorers_for(self.run.adapter, self.run.scorers)]
         code = code_fingerprint("metrics", "analysis")
-        return digest(settings, self.index.height, births, dict(self.errors), dict(self.profiles), versions, code)
+        return digest(settings, self.index.height, births, len(self.errors), dict(self.profiles), versions, code)
+
+
+def score_runs(store: Store, runs: Sequence[Run], cluster: Cluster, stopped: Mapping[str, str] | None = None) -> None:
+    """Scores those of the runs that have changed. `stopped` says, by model id, why requests went unanswered."""
+    jobs, queries = _jobs(store, runs, stopped or {}), 0
+    for job in jobs:
+        queries += job.index.height
+        if queries > _WORTH_SPREADING:
+            for _ in cluster.spread(score_run, chain([job], jobs)):
+                pass
+        else:
+            score_run(store, job)
+
+
+def rescore(store: Store, options: Mapping[str, Any] | None = None, address: str | None = None) -> None:
+    """Brings every run of a store up to date with these options and this release's metrics. No model is called."""
+    runs = [replace(run, options={**run.options, **(options or {})}) for run in store.runs.all() if run.plan_id]
+    with Cluster(store, address) as cluster:
+        score_runs(store, runs, cluster)
+    publish(store)
+
+
+def _jobs(store: Store, runs: Sequence[Run], stopped: Mapping[str, str]) -> Iterator[ScoringJob]:
+    """The jobs that need doing, with one model's index in memory at a time."""
+    before = {run.name: run for run in store.runs.all()}
+    has_instances = store.runs.with_instance_scores()
+    for model_id, own in groupby(sorted(runs, key=lambda run: run.model_id), key=lambda run: run.model_id):
+        responses, profiles = store.responses(model_id), store.profiles(model_id)
+        index, failures = responses.index(), cache(responses.failures)
+        for run in own:
+            old = before.get(run.name)
+            if run.plan_id is None:
+                # Data that is out of reach today does not take away the scores that it gave before.
+                if old is None or old.model_id != run.model_id or (old.skipped and old.skipped != run.skipped):
+                    store.runs.write(run)
+                continue
+            if (plan := store.plans.get(run.plan_id)) is None:
+                log.warning(
+                    f"The plan of {run.entry} is gone, so {run.model} keeps its scores. Run it again to mend that."
+                )
+                continue
+            asked = store.plans.outline(plan).select("digest").unique(maintain_order=True)
+            unanswered = asked.join(index, on="digest", how="anti", maintain_order="left")["digest"]
+            errors = {name: failures().get(name) or stopped.get(model_id, "not run") for name in unanswered}
+            job = ScoringJob(run, plan, index.join(asked, on="digest", how="semi"), errors, profiles)
+            # Scores of generated code stand without being permitted anew, for as long as nothing else changes.
+            permitted = replace(job, run=replace(run, options={**run.options, "allow_code_execution": True}))
+            if not (old and run.name in has_instances and old.scored in (job.fingerprint(), permitted.fingerprint())):
+                yield job
 
 
 def score_run(store: Store, job: ScoringJob) -> None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from helmray.prompts.adapter import CALIBRATED, JOINT, Adapter
 from helmray.prompts.documents import document_queries
-from helmray.prompts.sampling import draw_examples
 from helmray.prompts.window import Fitted, Ruler
 from helmray.records import Instance, Query, Reference, Request, RequestMode
 
@@ -14,9 +13,8 @@ from helmray.records import Instance, Query, Reference, Request, RequestMode
 class Trial:
     """Makes the queries of one trial, in which every instance gets the same examples."""
 
-    def __init__(self, adapter: Adapter, train: Sequence[Instance], index: int, ruler: Ruler) -> None:
+    def __init__(self, adapter: Adapter, examples: Sequence[Instance], index: int, ruler: Ruler) -> None:
         self.adapter, self.index, self.ruler = adapter, index, ruler
-        examples = draw_examples(train, adapter.max_train_instances, index)
         self.contexts = [adapter.global_prefix]
         if adapter.instructions:
             self.contexts[0] += adapter.instructions + adapter.instance_prefix

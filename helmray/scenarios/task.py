@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from helmray.data import DataFolder, Source
 from helmray.data.folder import expecting_format
-from helmray.perturbations.perturbation import Perturbation, with_copies
+from helmray.perturbations.perturbation import Perturbation, prepared
 from helmray.prompts.adapter import Adapter
-from helmray.prompts.planning import query_shards
+from helmray.prompts.planning import Draw
 from helmray.prompts.sampling import split_and_sample
 from helmray.prompts.window import Window
 from helmray.records import Instance, Query, Reference, Split
@@ -99,12 +99,15 @@ class Task:
         instructions = self.adapter.instructions.replace(FROM_THE_DATA, self.read_instructions(data))
         return replace(self.adapter, instructions=instructions)
 
+    def draw(self, data: DataFolder) -> Draw:
+        with expecting_format(self.all_sources):
+            drawn = Draw.of(self.full_adapter(data), *split_and_sample(self.load(data), self.adapter))
+            edits = prepared(self.perturbations, data)
+        return replace(drawn, edits=edits, keep_unchanged_copies=self.keep_unchanged_copies)
+
     def queries(self, data: DataFolder, window: Window) -> Iterator[list[Query]]:
         """Every query of the task, in shards."""
-        with expecting_format(self.sources):
-            train, sample = split_and_sample(self.load(data), self.adapter)
-        families = with_copies(sample, self.perturbations, data, self.keep_unchanged_copies)
-        return query_shards(families, train, self.full_adapter(data), window)
+        return self.draw(data).shards(window)
 
 
 def answers(*texts: str) -> tuple[Reference, ...]:

@@ -23,6 +23,7 @@ _SCHEMA = pa.schema(
     ]
 )
 _OUTLINE = ["digest", "rank", "novelty", "num_prompt_tokens", "max_tokens", "num_completions", "truncated"]
+_OUTLINE_ROWS_KEPT = 1_500_000
 
 
 class DamagedPlan(StoreError):
@@ -32,21 +33,30 @@ class DamagedPlan(StoreError):
 @dataclass(frozen=True)
 class Plan:
     id: str
-    # The checksums of each shard's two files.
+    # For each shard, its label and the checksums of its two files.
     shards: Sequence[Sequence[str]]
 
 
 class Plans:
     def __init__(self, files: Files) -> None:
         self._files = files
+        # Many models share a plan, and ask for its outline in turn.
+        self._outlines: dict[str, pl.DataFrame] = {}
 
     def get(self, plan_id: str) -> Plan | None:
         found = self._files.read_json(f"store/plans/{plan_id}/plan.json")
         return found and Plan(**found)
 
     def write(self, plan_id: str, shards: Iterable[Sequence[Query]]) -> Plan:
+        return self.finish(plan_id, self.write_piece(plan_id, 0, shards))
+
+    def write_piece(self, plan_id: str, piece: int, shards: Iterable[Sequence[Query]]) -> list[list[str]]:
+        """Pieces of one plan may be written by several processes at once."""
+        return [self._write_shard(plan_id, f"{piece:04}.{index:03}", shard) for index, shard in enumerate(shards)]
+
+    def finish(self, plan_id: str, shards: Sequence[Sequence[str]]) -> Plan:
         """The plan exists only once all its shards do."""
-        plan = Plan(plan_id, [self._write_shard(plan_id, index, shard) for index, shard in enumerate(shards)])
+        plan = Plan(plan_id, shards)
         self._files.write_json(f"store/plans/{plan_id}/plan.json", asdict(plan))
         return plan
 
@@ -58,21 +68,28 @@ class Plans:
             frame = pl.DataFrame(from_parquet(self._read(plan, shard, "queries"), _OUTLINE))
             return frame.with_row_index("row").with_columns(shard=pl.lit(shard, pl.Int32))
 
-        return pl.concat(self._files.each(one, range(len(plan.shards))))
+        if plan.id not in self._outlines:
+            if sum(each.height for each in self._outlines.values()) > _OUTLINE_ROWS_KEPT:
+                self._outlines.clear()
+            self._outlines[plan.id] = pl.concat(self._files.each(one, range(len(plan.shards))))
+        return self._outlines[plan.id]
 
     def request_table(self, plan: Plan, shard: int) -> pa.Table:
         return from_parquet(self._read(plan, shard, "queries"), [*REQUEST_SCHEMA.names, "num_prompt_tokens"])
 
-    def queries(self, plan: Plan, shard: int) -> list[tuple[str, Query]]:
-        """A shard's queries, each after its request's digest."""
+    def queries(self, plan: Plan, shard: int, trial: int | None = None) -> list[tuple[str, Query]]:
+        """A shard's queries, or those of one trial, each after its request's digest."""
+        table = from_parquet(self._read(plan, shard, "queries"))
+        if trial is not None:
+            table = table.filter([each == trial for each in table["trial"].to_pylist()])
         instances = [instance_from(row) for row in from_parquet(self._read(plan, shard, "instances")).to_pylist()]
         names = QUERY_SCHEMA.names
         return [
             (row["digest"], Query(instances[row["instance"]], request_from(row), **{name: row[name] for name in names}))
-            for row in from_parquet(self._read(plan, shard, "queries")).to_pylist()
+            for row in table.to_pylist()
         ]
 
-    def _write_shard(self, plan_id: str, shard: int, queries: Sequence[Query]) -> list[str]:
+    def _write_shard(self, plan_id: str, label: str, queries: Sequence[Query]) -> list[str]:
         instances = {(query.instance.id, query.instance.perturbation): query.instance for query in queries}
         places = {name: place for place, name in enumerate(instances)}
         names = QUERY_SCHEMA.names
@@ -94,12 +111,13 @@ class Plans:
         for kind, table in tables.items():
             data = to_parquet(table)
             checksums.append(checksum(data))
-            self._files.write(_name(plan_id, shard, kind, checksums[-1]), data)
-        return checksums
+            self._files.write(_name(plan_id, label, kind, checksums[-1]), data)
+        return [label, *checksums]
 
     def _read(self, plan: Plan, shard: int, kind: str) -> bytes:
-        expected = plan.shards[shard][kind == "queries"]
-        name = _name(plan.id, shard, kind, expected)
+        label, *checksums = plan.shards[shard]
+        expected = checksums[kind == "queries"]
+        name = _name(plan.id, label, kind, expected)
         try:
             if checksum(data := self._files.read(name)) == expected:
                 return data
@@ -112,8 +130,8 @@ def requests_at(table: pa.Table, rows: Sequence[int]) -> list[Request]:
     return [request_from(row) for row in table.take(rows).to_pylist()]
 
 
-def _name(plan_id: str, shard: int, kind: str, check: str) -> str:
-    return f"store/plans/{plan_id}/{kind}-{shard:05}-{check}.parquet"
+def _name(plan_id: str, label: str, kind: str, check: str) -> str:
+    return f"store/plans/{plan_id}/{kind}-{label}-{check}.parquet"
 
 
 def _shared(left: str, right: str) -> int:

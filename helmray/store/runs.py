@@ -89,10 +89,14 @@ class Run:
 
     @property
     def name(self) -> str:
-        """Its place among the files. Entries that differ only in the order of their options are the same run."""
-        function, _, options = self.entry.partition(":")
-        identity = digest(function, sorted(options.split(",")))
-        return f"{model_folder(self.model, self.source)}/{_slug(self.scenario)}-{identity[:12]}"
+        """Its place among the files."""
+        return f"{model_folder(self.model, self.source)}/{_slug(self.scenario)}-{entry_identity(self.entry)}"
+
+
+def entry_identity(entry: str) -> str:
+    """Entries that differ only in the order of their options are the same."""
+    function, _, options = entry.partition(":")
+    return digest(function, sorted(options.split(",")))[:12]
 
 
 def model_folder(model: str, source: str) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Mapping
 from typing import Any, Self
 
 from helmray.digests import digest
@@ -51,6 +52,25 @@ class Store:
 
     def responses(self, model_id: str) -> Responses:
         return Responses(self.files, model_id)
+
+    def note_model(self, name: str, model_id: str, facts: Mapping[str, Any]) -> None:
+        """Records whose responses an id stands for."""
+        if not self.files.exists(place := f"store/models/{model_id}-{digest(name)[:8]}.json"):
+            self.files.write_json(place, {"model": name, "model_id": model_id, "facts": dict(facts)})
+
+    def model_ids(self) -> dict[str, set[str]]:
+        """Every id that each name has had."""
+        ids: dict[str, set[str]] = {}
+        for note in filter(None, self.files.each(self.files.read_json, self.files.sizes("store/models"))):
+            ids.setdefault(note["model"], set()).add(note["model_id"])
+        return ids
+
+    def delete_model(self, model_id: str) -> None:
+        self.responses(model_id).delete()
+        self.files.delete_folder(f"store/profiles/{model_id}")
+        for name in self.files.sizes("store/models"):
+            if name.startswith(f"store/models/{model_id}-"):
+                self.files.delete(name)
 
     def current_id(self, identity: str) -> str:
         """The id under which a model's responses are kept: its identity, until that is refreshed."""

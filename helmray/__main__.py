@@ -1,0 +1,5 @@
+"""Lets `python -m helmray` stand for the command."""
+
+from helmray.cli import main
+
+main()

@@ -1,0 +1,40 @@
+"""The command line: it reads arguments and prints. Each command imports what it needs only when it is called."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import typer
+
+from helmray.cli import listing, managing, results, running
+from helmray.cli.options import spread_lists
+from helmray.errors import HelmrayError, InputError
+from helmray.report.progress import error_console, showing_messages
+
+app = typer.Typer(
+    help="Runs every model on the same scenarios, and reports HELM's seven metrics.",
+    epilog="Example: helmray run quickstart",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for module in (running, results, managing, listing):
+    app.add_typer(module.commands)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Exits with 0 when complete, 2 on bad input, 3 with failed or skipped work, and 1 on anything else."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.stderr is sys.__stderr__:  # A descriptor of our own, which stays open while Ray's start is silenced.
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    try:
+        with showing_messages():
+            app(spread_lists(sys.argv[1:] if arguments is None else arguments), prog_name="helmray")
+    except HelmrayError as error:
+        error_console().print(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    sys.exit(0)

@@ -1,0 +1,71 @@
+"""The command that lists what helmray knows."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+
+from helmray.cli import options
+
+commands = typer.Typer()
+
+# What fits in a terminal. The other formats have every field.
+_SHOWN = {
+    "scenarios": ["name", "kind", "evaluation", "task", "main_metric"],
+    "models": ["name", "access", "window", "status"],
+}
+
+
+@commands.command("list", epilog="Example: helmray list scenarios --format json")
+def list_(
+    what: Annotated[
+        Literal["scenarios", "models", "metrics", "suites"],
+        typer.Argument(metavar="WHAT", help="scenarios, models, metrics or suites"),
+    ],
+    format: options.Format = "table",
+) -> None:
+    """Lists scenarios, models, metrics or suites."""
+    import polars as pl
+
+    from helmray.report.terminal import print_frame
+
+    rows = {"scenarios": _scenarios, "models": _models, "metrics": _metrics, "suites": _suites}[what]()
+    frame = pl.DataFrame(rows, infer_schema_length=None)
+    shown = [name for name in _SHOWN.get(what, frame.columns) if name in frame.columns]
+    print_frame(frame.select(shown) if format == "table" else frame, format)
+
+
+def _scenarios() -> list[dict[str, Any]]:
+    from helmray.scenarios.registry import scenarios
+
+    kinds = ["core", "targeted", "extra"]
+    ordered = sorted(
+        scenarios().values(), key=lambda s: (kinds.index(s.kind), (s.kind != "core" and s.evaluation) or "", s.name)
+    )
+    return [
+        {key: value for key, value in vars(each).items() if key != "taxonomy"}
+        | vars(each.taxonomy)
+        | {"entries": list(each.entries)}
+        for each in ordered
+    ]
+
+
+def _models() -> list[dict[str, Any]]:
+    from helmray.models.catalogue import catalogue
+
+    return [{"name": name} for name in catalogue()]
+
+
+def _metrics() -> list[dict[str, Any]]:
+    from helmray.metrics.registry import metrics
+
+    return [
+        {"name": each.name, "lower_is_better": each.lower_is_better, "description": each.description}
+        for each in metrics().values()
+    ]
+
+
+def _suites() -> list[dict[str, Any]]:
+    from helmray.suite import built_in_suites, load_suite
+
+    suites = {name: load_suite(str(path)) for name, path in built_in_suites().items()}
+    return [{"name": name, "entries": len(s.scenarios), "description": s.description} for name, s in suites.items()]

@@ -1,0 +1,50 @@
+"""The commands that change a results folder without calling a model."""
+
+import logging
+from typing import Annotated
+
+import typer
+
+from helmray.cli import options
+
+commands = typer.Typer()
+log = logging.getLogger("helmray")
+
+
+@commands.command(epilog="Example: helmray score results --allow-code-execution")
+def score(
+    folder: options.Folder = "results",
+    toxicity: options.Toxicity = None,
+    allow_code_execution: options.AllowCode = False,
+    address: options.Address = None,
+) -> None:
+    """Scores stored responses again, where anything has changed. Calls no model."""
+    from helmray.analysis.tables import read_table
+    from helmray.metrics.toxicity import check_classifier
+    from helmray.pipeline.score import rescore
+    from helmray.report.terminal import print_headline
+    from helmray.store import Store
+
+    store = Store.open(folder)
+    if toxicity:
+        check_classifier(toxicity)
+    given = {"toxicity": toxicity, "allow_code_execution": allow_code_execution}
+    rescore(store, {key: value for key, value in given.items() if value}, address)
+    print_headline(headline := read_table(store, "headline"))
+    raise typer.Exit(3 if headline["n_failed"].sum() else 0)
+
+
+@commands.command(epilog="Example: helmray remove results openai/gpt2")
+def remove(
+    folder: options.Folder,
+    model: Annotated[str, typer.Argument(help="Its name in the tables.")],
+    delete_responses: Annotated[
+        bool, typer.Option("--delete-responses", help="Also delete its prompts and completions, for good.")
+    ] = False,
+) -> None:
+    """Takes a model out of the tables. Its responses stay, so running it again costs nothing."""
+    from helmray.pipeline.remove import remove_model
+    from helmray.store import Store
+
+    remove_model(Store.open(folder), model, delete_responses)
+    log.info(f"Removed {model}. Its responses are {'deleted' if delete_responses else 'kept'}.")

@@ -1,0 +1,188 @@
+"""The Ray cluster of one invocation. It is started, or joined, only when something first needs it."""
+
+import logging
+import os
+import sys
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from helmray.errors import HelmrayError, InputError, first_line
+from helmray.pipeline.placement import Node
+from helmray.store import Store
+from helmray.store.files import Files
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_BACKEND_LOG_LEVEL": "fatal"}
+_PROOF_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What a worker is told, so that it can do a part of the driver's work."""
+
+    location: str
+    id: str
+
+    @property
+    def scratch(self) -> str:
+        """A folder of the store that lasts as long as the invocation."""
+        return f"store/work/{self.id}"
+
+    def join(self) -> Store:
+        """Opens the store on a worker, and proves that it is the driver's and not a folder of the same name."""
+        store = Store(Files(self.location))
+        if not store.files.exists(f"{self.scratch}/driver"):
+            raise InputError(
+                f"A node cannot see {store.files.shown('')}. On several nodes, --out has to be an s3:// or gs:// URI, "
+                "or a folder that every node mounts at the same path."
+            )
+        return store
+
+
+class Cluster:
+    def __init__(self, store: Store, address: str | None) -> None:
+        files = store.files
+        self.invocation = Invocation(files.root if files.is_local else files.location, uuid.uuid4().hex[:12])
+        self._store = store
+        self._address = address or os.environ.get("RAY_ADDRESS") or "local"
+        self.is_up = self._is_ours = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_ours:
+            import ray
+
+            ray.shutdown()
+        if self.is_up:
+            with suppress(OSError):
+                self._store.files.delete_folder(self.invocation.scratch)
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether all workers are on this machine, for certain."""
+        return self._address == "local" and not (self._is_connected() and not self._is_ours)
+
+    def start(self) -> None:
+        if self.is_up:
+            return
+        self._store.files.write(f"{self.invocation.scratch}/driver", b"")
+        if not self._is_connected():
+            self._connect()
+        self.is_up = True
+        if not self.is_embedded:
+            self._prove_store()
+
+    def nodes(self) -> list[Node]:
+        """The nodes that are up, or those that an autoscaler may start."""
+        import ray
+
+        def node(resources: Any, count: int = 1) -> Node:
+            return Node(resources.get("CPU", 0), resources.get("GPU", 0), resources.get("memory", 0), count)
+
+        self.start()
+        alive = [node(each["Resources"]) for each in ray.nodes() if each["Alive"]]
+        config = ray._private.state.state.get_cluster_config()
+        groups = [each for each in config.node_group_configs if each.max_count and each.resources] if config else []
+        possible = [node(each.resources, each.max_count if each.max_count > 0 else 1024) for each in groups]
+
+        def size(nodes: list[Node]) -> tuple[float, float]:
+            return sum(each.gpus * each.copies for each in nodes), sum(each.cpus * each.copies for each in nodes)
+
+        return max(alive, possible, key=size)
+
+    def spread(self, work: Callable[[Store, Job], Result], jobs: Iterable[Job]) -> Iterator[tuple[int, Result]]:
+        """Runs each job as a Ray task, taking them as room comes free. Gives each one's number and result."""
+        import ray
+
+        self.start()
+        task: Any = ray.remote(_work)
+        running: dict[Any, int] = {}
+
+        def collect(allowed: int) -> Iterator[tuple[int, Result]]:
+            while len(running) > allowed:
+                [done], _ = ray.wait(list(running))
+                try:
+                    result = ray.get(done)
+                except ray.exceptions.RayTaskError as error:
+                    raise (error.cause if isinstance(error.cause, HelmrayError) else error) from None
+                yield running.pop(done), result
+
+        try:
+            for number, job in enumerate(jobs):
+                # A head node may offer no CPU, and this light work is no reason to wait for a GPU worker to start.
+                cpus = ray.cluster_resources().get("CPU", 0)
+                running[task.options(num_cpus=min(1, cpus)).remote(self.invocation, work, job)] = number
+                yield from collect(2 * int(cpus) + 1)
+            yield from collect(0)
+        finally:
+            for each in running:
+                ray.cancel(each)
+
+    def _is_connected(self) -> bool:
+        return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+    def _connect(self) -> None:
+        for name, value in _ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        import ray
+
+        local = {"include_dashboard": False} if self._address == "local" else {}
+        self._is_ours = True
+        try:
+            with warnings.catch_warnings(action="ignore"), _native_messages_hidden():
+                ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False, **local)
+        except (ConnectionError, ValueError) as error:
+            raise InputError(
+                f"There is no Ray cluster at --address {self._address} ({first_line(error)}). "
+                "Start one with `ray start --head`, or leave the option out."
+            ) from None
+
+    def _prove_store(self) -> None:
+        """Every node that can run a model reads the driver's file and writes one of its own."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        task: Any = ray.remote(num_cpus=0, max_retries=0)(_work)
+        proofs = {
+            task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+                self.invocation, _touch, f"{self.invocation.scratch}/{node['NodeID']}"
+            ): node
+            for node in ray.nodes()
+            if node["Alive"]
+        }
+        for proof in ray.wait(list(proofs), num_returns=len(proofs), timeout=_PROOF_SECONDS)[0]:
+            try:
+                ray.get(proof)
+            except ray.exceptions.RayTaskError as error:
+                raise InputError(f"Node {proofs[proof]['NodeManagerAddress']}: {first_line(error.cause)}") from None
+            except ray.exceptions.RayError:  # The node has just been lost, and will write nothing.
+                continue
+
+
+@contextmanager
+def _native_messages_hidden() -> Iterator[None]:
+    """Ray's C++ core writes to standard error while it starts, before any setting reaches it."""
+    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(nowhere)
+
+
+def _work(invocation: Invocation, work: Callable[[Store, Job], Result], job: Job) -> Result:
+    return work(invocation.join(), job)
+
+
+def _touch(store: Store, name: str) -> None:
+    store.files.write(name, b"")

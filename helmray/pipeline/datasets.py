@@ -1,0 +1,78 @@
+"""Streams blocks through a pool of actors with Ray Data."""
+
+import json
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from helmray.pipeline.blocks import Block
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an actor says of a block. The responses themselves go straight to the store."""
+
+    requests: int = 0
+    cost: float = 0.0
+    # Why the model cannot go on, if it cannot.
+    stopped: str | None = None
+    # Whether that is no fault of the model's, as with a full disk, so that no other model can go on either.
+    fatal: bool = False
+
+    def to_table(self) -> pa.Table:
+        return pa.table({"outcome": [json.dumps(vars(self))]})
+
+
+class Pools:
+    """The pools of one invocation, which can be stopped together."""
+
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+        self._datasets: list[Any] = []
+
+    def stream(
+        self, blocks: Sequence[Block], actor: type, arguments: Sequence[Any], pool: dict[str, int], **resources: Any
+    ) -> Iterator[Outcome]:
+        """The actors are the dataset's only operator, so no task ever waits for a core that an actor holds."""
+        import ray.data
+
+        # Ray Data's messages still go to its log file.
+        for handler in logging.getLogger("ray.data").handlers:
+            if type(handler).__name__ != "SessionFileHandler":
+                handler.setLevel(logging.CRITICAL)
+        dataset = ray.data.from_blocks([block.to_table() for block in blocks])
+        context = dataset.context
+        context.enable_progress_bars = context.print_on_execution_start = False
+        # Waiting for a quota or an autoscaler is no fault, and actors bound their own restarts.
+        context.execution_no_progress_timeout_s = -1
+        dataset = dataset.map_batches(
+            actor,
+            batch_size=None,
+            batch_format="pyarrow",
+            fn_constructor_args=arguments,
+            compute=ray.data.ActorPoolStrategy(**pool),
+            **resources,
+        )
+        self._datasets.append(dataset)
+        try:
+            if not self.stopping.is_set():
+                for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
+                    yield from (Outcome(**json.loads(each)) for each in batch["outcome"].to_pylist())
+        finally:
+            _shut_down(dataset)
+            self._datasets.remove(dataset)
+
+    def stop(self) -> None:
+        self.stopping.set()
+        for dataset in list(self._datasets):
+            _shut_down(dataset)
+
+
+def _shut_down(dataset: Any) -> None:
+    """Frees the actors now. Ray Data has no public way to, and would keep them until the dataset is collected."""
+    if executor := getattr(dataset, "_current_executor", None):
+        executor.shutdown(force=True)

@@ -1,0 +1,105 @@
+"""Resolves a suite into its grid of models and tasks. All that a user can get wrong is found here, before any work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from helmray.errors import InputError
+from helmray.helm_files.entries import MODEL_KEYS, resolve_entry
+from helmray.metrics.registry import scorers_for
+from helmray.metrics.toxicity import check_classifier
+from helmray.models.model import Model
+from helmray.models.resolve import resolve_model
+from helmray.options import format_options, parse_entry
+from helmray.scenarios.task import Task
+from helmray.store.runs import entry_identity
+from helmray.suite import Suite
+
+# HELM's names for sets of models. An entry that names one runs on whatever models are given.
+_MODEL_SETS = {
+    prefix + name
+    for prefix in ("", "ablation_")
+    for name in (
+        *("all", "text", "code", "text_code", "instruction_following"),
+        *("full_functionality_text", "limited_functionality_text"),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Grid:
+    models: Sequence[Model]
+    # Each task, with the models that are to run it.
+    tasks: Sequence[tuple[Task, Sequence[Model]]]
+
+
+def resolve_grid(suite: Suite, need_models: bool = True) -> Grid:
+    if not suite.scenarios:
+        raise InputError(
+            "There is no scenario to run. Name a suite, as in `helmray run quickstart`, or add -s SCENARIO."
+        )
+    check_classifier(suite.toxicity)
+    entries = [_entry_text(each) for each in suite.scenarios]
+    tasks = [(_with_settings(task, suite), _named_model(entry)) for entry in entries for task in resolve_entry(entry)]
+
+    listed = suite.models or [name for name in dict.fromkeys(name for _, name in tasks) if name]
+    if need_models and not listed:
+        raise InputError("There is no model to run. Add one, such as -m openai/gpt2 or -m hf:REPO_OR_FOLDER.")
+    models: dict[str, Model] = {}
+    called: dict[str, set[str]] = {}
+    for each in listed:
+        text, keys = _model_text(each)
+        model = resolve_model(text, keys)
+        if (first := models.setdefault(model.name, model)) and (first.id, first.window) != (model.id, model.window):
+            raise InputError(f'Two different models are both called "{model.name}". Give one another with name=NAME.')
+        called.setdefault(model.name, {model.name}).add(text)
+
+    grid: dict[str, tuple[Task, dict[str, Model]]] = {}
+    for task, wanted in tasks:
+        chosen = {name: model for name, model in models.items() if wanted is None or wanted in called[name]}
+        if chosen or not models:
+            grid.setdefault(entry_identity(task.entry), (task, {}))[1].update(chosen)
+    if not grid:
+        raise InputError("Every entry names a model, and none names one of those that were given.")
+    return Grid(list(models.values()), [(task, list(chosen.values())) for task, chosen in grid.values()])
+
+
+def _with_settings(task: Task, suite: Suite) -> Task:
+    scorers_for(task.adapter, task.metrics)
+    adapter = replace(
+        task.adapter,
+        max_eval_instances=task.adapter.max_eval_instances or suite.max_instances,
+        num_train_trials=suite.trials or task.adapter.num_train_trials,
+        seed=suite.seed,
+        corrected=suite.headline == "corrected",
+    )
+    return replace(task, adapter=adapter)
+
+
+def _named_model(entry: str) -> str | None:
+    options = parse_entry(entry)[1]
+    return next((options[key] for key in MODEL_KEYS if key in options and options[key] not in _MODEL_SETS), None)
+
+
+def _model_text(model: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    return (model, {}) if isinstance(model, str) else _head_and_keys(model, "model")
+
+
+def _entry_text(scenario: str | Mapping[str, Any]) -> str:
+    if isinstance(scenario, str):
+        return scenario
+    head, keys = _head_and_keys(scenario, "scenario")
+    return f"{head}{',' if ':' in head else ':'}{format_options(keys)}" if keys else head
+
+
+def _head_and_keys(mapping: Mapping[str, Any], noun: str) -> tuple[str, dict[str, Any]]:
+    """Reads `{model: X, key: value}`, and also `{X: {key: value}}` and `{name: X, key: value}`."""
+    keys = dict(mapping)
+    for label in (noun, "name"):
+        if isinstance(keys.get(label), str):
+            return keys.pop(label), keys
+    if len(keys) == 1:
+        [(head, inner)] = keys.items()
+        if inner is None or isinstance(inner, dict):
+            return head, inner or {}
+    raise InputError(f"A {noun} in the suite has the keys {', '.join(keys)} but no `{noun}:` to say which it is.")

@@ -1,0 +1,77 @@
+"""Has every model answer its missing requests. One model's failure does not stop the others."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from helmray.errors import HelmrayError, first_line
+from helmray.models.model import Model, get_backend
+from helmray.pipeline.blocks import Backlog
+from helmray.pipeline.cluster import Cluster
+from helmray.pipeline.datasets import Outcome, Pools
+from helmray.pipeline.local_pool import Queue, run_local
+from helmray.pipeline.placement import place
+from helmray.progress import Progress
+
+log = logging.getLogger("helmray")
+
+
+def infer(work: Sequence[tuple[Model, Backlog]], cluster: Cluster, progress: Progress) -> dict[str, str]:
+    """Returns, by model id, why each model that stopped early did."""
+    progress.stage("starting Ray")
+    nodes = cluster.nodes()
+    placements = {model.id: place(model, nodes) for model, _ in work}
+    stopped: dict[str, str] = {}
+    fatal: list[str] = []
+    pools, queue = Pools(), Queue(nodes)
+
+    def stop(model: Model, reason: str) -> None:
+        stopped[model.id] = reason
+        progress.status(model.name, "stopped")
+        log.error(f"{model.name} stopped: {reason}")
+
+    def drain(model: Model, outcomes: Any) -> None:
+        try:
+            with closing(outcomes):
+                for outcome in outcomes:
+                    progress.advance(model.name, outcome.requests, outcome.cost)
+                    if outcome.fatal:
+                        fatal.append(outcome.stopped)
+                        pools.stop()
+                        return
+                    if outcome.stopped:
+                        stop(model, outcome.stopped)
+                        return
+            if not pools.stopping.is_set():
+                progress.status(model.name, "done")
+        except Exception as error:
+            if not pools.stopping.is_set():
+                stop(model, first_line(getattr(error, "cause", None) or error))
+
+    threads = []
+    for model, backlog in work:
+        if cluster.is_embedded:  # One download, with a progress bar, and not one for each replica.
+            try:
+                get_backend(model.backend).fetch(model)
+            except HelmrayError as error:
+                stop(model, str(error))
+                continue
+        progress.add(model.name, backlog.missing.height, backlog.cost)
+        queue.join(model.name, placements[model.id])
+        outcomes: Iterator[Outcome] = run_local(
+            model, placements[model.id], backlog, queue, pools, cluster.invocation, progress
+        )
+        threads.append(threading.Thread(target=drain, args=(model, outcomes), daemon=True))
+    progress.stage("running")
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        pools.stop()
+    if fatal:
+        raise HelmrayError(fatal[0])
+    return stopped

@@ -1,0 +1,176 @@
+"""Makes a run of each model and task. A plan is made once for each task and window, and is then kept."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from helmray.data import DataFolder, Provenance
+from helmray.digests import code_fingerprint, digest
+from helmray.errors import DataUnavailable
+from helmray.helm_files.expanders import stop_marker
+from helmray.models.model import Model
+from helmray.pipeline.cluster import Cluster
+from helmray.pipeline.grid import Grid
+from helmray.prompts.adapter import JOINT
+from helmray.prompts.planning import Draw
+from helmray.prompts.window import Window
+from helmray.scenarios.task import Task
+from helmray.store import Run, Skip, Store
+from helmray.store.plans import DamagedPlan
+from helmray.suite import Suite
+
+log = logging.getLogger("helmray")
+
+# Instances in one planning task, and the queries from which starting Ray for them pays.
+_PIECE = 2000
+_WORTH_SPREADING = 30_000
+
+
+@dataclass(frozen=True)
+class _Piece:
+    plan_id: str
+    number: int
+    draw: Draw
+    window: Window
+    # The text of the window's tokenizer.json, which a worker may lack.
+    tokenizer: str | None = None
+
+
+def plan_runs(suite: Suite, grid: Grid, store: Store, cluster: Cluster | None = None) -> list[Run]:
+    """Data is read on this machine only. With a cluster, large plans are written by Ray tasks."""
+    data = DataFolder(suite.data_dir and suite.data_dir.expanduser())
+    runs: list[Run] = []
+    pieces: list[tuple[str, int]] = []
+    shards: dict[tuple[str, int], list[list[str]]] = {}
+    intact: set[str] = set()
+
+    def unplanned() -> Iterator[_Piece]:
+        for task, models in grid.tasks:
+            draws: dict[str, Draw] = {}
+            for model in models:
+                run, asked = _run(suite, task, model, data)
+                if run.plan_id is not None and run.plan_id not in intact and not _is_stored(store, run.plan_id):
+                    try:
+                        name = digest(asked.arguments, asdict(asked.adapter), run.data_fingerprint)
+                        draws[name] = draws.get(name) or _draw(asked, data)
+                    except DataUnavailable as error:
+                        run = replace(run, plan_id=None, skipped=Skip("no data", str(error)))
+                    else:
+                        for number, piece in enumerate(draws[name].pieces(_PIECE)):
+                            pieces.append((run.plan_id, number))
+                            yield _Piece(run.plan_id, number, piece, model.window)
+                intact.update([run.plan_id] if run.plan_id else [])
+                runs.append(run)
+
+    waiting, queries = unplanned(), 0
+    for piece in waiting:
+        shards[piece.plan_id, piece.number] = _write_piece(store, piece)
+        queries += len(piece.draw.sample) * len(piece.draw.examples) * (1 + len(piece.draw.edits))
+        if cluster is not None and queries > _WORTH_SPREADING:
+            done = len(pieces)
+            for number, written in cluster.spread(_write_piece, map(_portable, waiting)):
+                shards[pieces[done + number]] = written
+    for plan_id in dict.fromkeys(plan_id for plan_id, _ in pieces):
+        store.plans.finish(plan_id, [shard for key in pieces if key[0] == plan_id for shard in shards[key]])
+    return runs
+
+
+def _run(suite: Suite, task: Task, model: Model, data: DataFolder) -> tuple[Run, Task]:
+    """The run, which has a plan's id or a reason to be skipped, and the task as this model is asked it."""
+    skipped, provenance = None, None
+    try:
+        task = _for_model(task, model)
+        if reason := _unsupported(task, model):
+            skipped = Skip("unsupported", reason)
+        else:
+            provenance = data.provenance(task.all_sources)
+    except DataUnavailable as error:
+        skipped = Skip("no data", str(error))
+    perturbations = [{"name": p.name, "kind": p.kind, "settings": dict(p.settings)} for p in task.perturbations]
+    run = Run(
+        model=model.name,
+        model_id=model.id,
+        scenario=task.scenario.name,
+        entry=task.entry,
+        function=task.function,
+        arguments=task.arguments,
+        subset=task.subset,
+        variant=task.variant,
+        main_metric=task.scenario.main_metric,
+        main_split=task.scenario.main_split,
+        overall=task.subset == task.scenario.overall_subset,
+        pool_sub_splits=task.pool_sub_splits,
+        adapter=task.full_adapter(data) if provenance else task.adapter,
+        perturbations=perturbations,
+        scorers=task.metrics,
+        options={**task.metric_options, "toxicity": suite.toxicity, "allow_code_execution": suite.allow_code_execution},
+        model_facts=model.facts,
+        plan_id=provenance and _plan_id(task, perturbations, model.window, provenance),
+        skipped=skipped,
+        data_fingerprint=provenance and provenance.fingerprint,
+        pinned_data=provenance and provenance.pinned,
+        data_notes=provenance.alternatives if provenance else (),
+        started=time.time(),
+    )
+    return run, task
+
+
+def _for_model(task: Task, model: Model) -> Task:
+    if task.for_tokenizer is not None:
+        own = task.for_tokenizer(model.facts.get("tokenizer_name"))
+        task = replace(task, load=own.load, sources=own.sources)
+    changes: dict[str, Any] = {}
+    if not model.newlines and task.adapter.method in ("generation", JOINT):
+        changes |= stop_marker("hash")
+    if model.settings.global_prefix:
+        changes["global_prefix"] = model.settings.global_prefix
+    return replace(task, adapter=replace(task.adapter, **changes))
+
+
+def _unsupported(task: Task, model: Model) -> str | None:
+    if model.no_likelihoods and task.adapter.echoes:
+        lettered = f". For the lettered form, which is labelled as such, use method={JOINT}"
+        return model.no_likelihoods + (lettered if task.adapter.separate else "")
+    return None
+
+
+def _plan_id(task: Task, perturbations: Sequence[object], window: Window, provenance: Provenance) -> str:
+    return digest(
+        [task.function, task.arguments, task.version, asdict(task.adapter), perturbations, provenance.fingerprint],
+        asdict(replace(window, tokenizer_file=None)),
+        code_fingerprint("scenarios", "perturbations", "prompts", "data"),
+    )[:20]
+
+
+def _is_stored(store: Store, plan_id: str) -> bool:
+    try:
+        return (plan := store.plans.get(plan_id)) is not None and not store.plans.outline(plan).is_empty()
+    except DamagedPlan as error:
+        log.warning(f"{error} It is being made again.")
+        return False
+
+
+def _draw(task: Task, data: DataFolder) -> Draw:
+    draw = task.draw(data)
+    if not draw.sample:
+        raise DataUnavailable(f"the data has no instance in the {' or '.join(task.adapter.eval_splits)} split")
+    return draw
+
+
+def _portable(piece: _Piece) -> _Piece:
+    file = piece.window.tokenizer_file
+    return replace(piece, tokenizer=file and Path(file).read_text(encoding="utf-8"))
+
+
+def _write_piece(store: Store, piece: _Piece) -> list[list[str]]:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        window = piece.window
+        if piece.tokenizer is not None:
+            file.write(piece.tokenizer)
+            file.flush()
+            window = replace(window, tokenizer_file=file.name)
+        return store.plans.write_piece(piece.plan_id, piece.number, piece.draw.shards(window))

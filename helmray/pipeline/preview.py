@@ -1,0 +1,115 @@
+"""What a suite would do: its requests, tokens and prompts, with no weights loaded and no API called."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from helmray.data import DataFolder
+from helmray.errors import DataUnavailable, HelmrayError, InputError
+from helmray.models.model import get_backend
+from helmray.pipeline.blocks import Backlog
+from helmray.pipeline.grid import resolve_grid
+from helmray.pipeline.plan import plan_runs
+from helmray.pipeline.run import announce, backlog_of, named
+from helmray.records import Query
+from helmray.store import Run, Store
+from helmray.store.files import Files
+from helmray.store.plans import Plans
+from helmray.suite import Suite
+
+
+def preview(suite: Suite, refresh: Sequence[str] = (), prompts: Path | None = None) -> tuple[pl.DataFrame, list[Run]]:
+    """A row for each model, and the runs. Where there is no results folder yet, none is made."""
+    grid = resolve_grid(suite)
+    renewed = {model.id for name in refresh for model in named(name, grid.models)}
+    store = Store(Files(suite.out))
+    with ExitStack() as stack:
+        if not store.check_format():
+            store = Store(Files(stack.enter_context(tempfile.TemporaryDirectory())))
+        ids = {model.name: "renewed" if model.id in renewed else store.current_id(model.id) for model in grid.models}
+        runs = [replace(run, model_id=ids[run.model]) for run in plan_runs(suite, grid, store)]
+        announce(runs, store)
+        if prompts is not None:
+            _write_prompts(store.plans, runs, prompts)
+        rows = []
+        for model in grid.models:
+            own = [run for run in runs if run.model == model.name]
+            rows.append({"model": model.name, "entries": sum(not run.skipped for run in own)})
+            rows[-1] |= _amounts(backlog_of(store, ids[model.name], own))
+    return pl.DataFrame(rows, infer_schema_length=None), runs
+
+
+def fetch_suite(suite: Suite) -> Iterator[tuple[str, str | None]]:
+    """Downloads a suite's data and weights. Gives the name of each thing, and why it could not be had, if so."""
+    grid = resolve_grid(suite, need_models=False)
+    data = DataFolder(suite.data_dir and suite.data_dir.expanduser())
+    for task, models in grid.tasks:
+        try:
+            names = {model.facts.get("tokenizer_name") for model in models}
+            for each in [task.for_tokenizer(name) for name in names] if task.for_tokenizer else []:
+                data.fetch(each.all_sources)
+            data.fetch(task.all_sources)
+            yield task.entry, None
+        except DataUnavailable as error:
+            yield task.entry, str(error)
+    for model in grid.models:
+        try:
+            get_backend(model.backend).fetch(model)
+            yield model.name, None
+        except HelmrayError as error:
+            yield model.name, str(error)
+
+
+def _amounts(backlog: Backlog | None) -> dict[str, Any]:
+    if backlog is None:
+        return dict.fromkeys(("requests", "stored", "to_run", "prompt_tokens", "max_output_tokens"), 0)
+    missing, tokens = backlog.missing, backlog.missing["num_prompt_tokens"].cast(pl.Int64)
+    return {
+        "requests": backlog.planned,
+        "stored": backlog.planned - missing.height,
+        "to_run": missing.height,
+        "prompt_tokens": None if tokens.has_nulls() else tokens.sum(),
+        "max_output_tokens": (missing["max_tokens"].cast(pl.Int64) * missing["num_completions"]).sum(),
+    }
+
+
+def _write_prompts(plans: Plans, runs: Sequence[Run], path: Path) -> None:
+    """In HELM's order, which is trial by trial."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("w", encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"--prompts {path} cannot be written: {error.strerror}.") from None
+    with file:
+        for run in runs:
+            plan = plans.get(run.plan_id) if run.plan_id else None
+            for trial in range(run.adapter.trials):
+                for shard in range(len(plan.shards)) if plan else ():
+                    assert plan is not None
+                    rows = (prompt_row(query) for _, query in plans.queries(plan, shard, trial))
+                    file.writelines(json.dumps({"entry": run.entry, "model": run.model} | row) + "\n" for row in rows)
+
+
+def prompt_row(query: Query) -> dict[str, Any]:
+    instance, request = query.instance, query.request
+    return {
+        "instance_id": instance.id,
+        "split": instance.split,
+        "sub_split": instance.sub_split,
+        "trial": query.trial,
+        "perturbation": instance.perturbation,
+        "reference_index": query.reference_index,
+        "request_mode": query.mode,
+        "prompt": request.prompt,
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "num_completions": request.num_completions,
+        "stop_sequences": list(request.stop_sequences),
+        "echo": request.echo,
+    }

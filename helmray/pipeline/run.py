@@ -1,0 +1,110 @@
+"""The whole flow: plan, infer, score, aggregate."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from helmray.errors import unknown
+from helmray.models.model import Model
+from helmray.pipeline.blocks import Backlog
+from helmray.pipeline.cluster import Cluster
+from helmray.pipeline.grid import resolve_grid
+from helmray.pipeline.infer import infer
+from helmray.pipeline.plan import plan_runs
+from helmray.pipeline.publish import publish
+from helmray.pipeline.score import score_runs
+from helmray.pipeline.summary import ModelSummary, Requests, Summary
+from helmray.progress import Progress
+from helmray.store import Run, Store
+from helmray.suite import Suite
+
+log = logging.getLogger("helmray")
+
+
+def run_suite(suite: Suite, refresh: Sequence[str] = (), progress: Progress | None = None) -> Summary:
+    """Executes the requests that the store lacks, and brings the scores and tables up to date."""
+    started, progress = time.time(), progress or Progress()
+    grid = resolve_grid(suite)
+    renewed = {model.id for name in refresh for model in named(name, grid.models)}
+    store = Store.open(suite.out, create=True)
+
+    with Cluster(store, suite.address) as cluster:
+        progress.stage("planning")
+        runs = plan_runs(suite, grid, store, cluster)
+        for identity in renewed:
+            store.refresh(identity)
+        ids = {model.name: store.current_id(model.id) for model in grid.models}
+        models = {ids[model.name]: replace(model, id=ids[model.name]) for model in reversed(grid.models)}
+        runs = [replace(run, model_id=ids[run.model]) for run in runs]
+        announce(runs, store)
+        for model in grid.models:
+            store.note_model(model.name, ids[model.name], model.facts)
+
+        counts, work = {}, []
+        for model_id in dict.fromkeys(ids.values()):
+            if backlog := backlog_of(store, model_id, runs):
+                counts[model_id] = Requests(backlog.planned, reused=backlog.planned - backlog.missing.height)
+                work += [] if backlog.missing.is_empty() else [(models[model_id], backlog)]
+        stopped = infer(work, cluster, progress) if work else {}
+
+        progress.stage("scoring")
+        for model, backlog in work:
+            responses = store.responses(model.id)
+            responses.compact()
+            failed = backlog.missing.join(responses.index(), on="digest", how="anti")["digest"]
+            counts[model.id] = replace(
+                counts[model.id], executed=backlog.missing.height - len(failed), failed=len(failed)
+            )
+            if len(failed) and model.id not in stopped:
+                example = responses.failures().get(failed[0], "not run")
+                log.error(
+                    f"{model.name}: {len(failed):,} requests failed, and the next run retries them. One: {example}"
+                )
+        del work
+        score_runs(store, runs, cluster, stopped)
+
+    models_done = {
+        model.name: ModelSummary(
+            ids[model.name], counts.get(ids[model.name], Requests()), stopped.get(ids[model.name]), model.facts
+        )
+        for model in grid.models
+    }
+    summary = Summary(suite, models_done, runs, started, time.time())
+    store.files.write_json("summary.json", summary.to_json())
+    publish(store)
+    return summary
+
+
+def named(name: str, models: Sequence[Model]) -> list[Model]:
+    """The models that `--refresh NAME` means: by their name in the tables, or as they were given to `-m`."""
+    head = name.partition(",")[0]
+    found = [model for model in models if model.name == name]
+    found = found or [model for model in models if head in (model.target, f"{model.backend}:{model.target}")]
+    if not found:
+        raise unknown("model", name, [model.name for model in models], "--refresh")
+    return found
+
+
+def backlog_of(store: Store, model_id: str, runs: Sequence[Run]) -> Backlog | None:
+    plan_ids = dict.fromkeys(run.plan_id for run in runs if run.model_id == model_id and run.plan_id)
+    plans = [plan for plan_id in plan_ids if (plan := store.plans.get(plan_id))]
+    return Backlog.find(store, model_id, plans) if plans else None
+
+
+def announce(runs: Sequence[Run], store: Store) -> None:
+    """Says how large the run is and what will be left out or cut, before any work starts."""
+    caps = " or ".join(f"{cap:,}" for cap in sorted({run.adapter.max_eval_instances or 0 for run in runs}))
+    trials = max(run.adapter.trials for run in runs)
+    log.info(f"At most {caps} instances an entry, and {trials} trial{'s' * (trials > 1)}.")
+    models: dict[str, list[str]] = {}
+    for run in runs:
+        if run.skipped:
+            models.setdefault(f"Skipping {run.entry} for {{}}: {run.skipped.reason}", []).append(run.model)
+        elif run.plan_id and (plan := store.plans.get(run.plan_id)):
+            cut = store.plans.outline(plan)["truncated"]
+            if cut.any():
+                text = f"{run.entry}: {cut.sum():,} of {len(cut):,} prompts were cut to fit {{}}, even with no examples"
+                models.setdefault(text, []).append(run.model)
+    for text, names in models.items():
+        log.warning(text.replace("{}", ", ".join(names), 1).rstrip(".") + ".")

@@ -1,0 +1,132 @@
+"""Shows a run's progress on standard error: live bars in a terminal, and a line now and then in a log."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from helmray.progress import Progress
+
+_LOG_SECONDS = 20
+
+
+@dataclass
+class _Bar:
+    requests: int
+    cost: float
+    status: str = "queued"
+    done_requests: int = 0
+    done_cost: float = 0.0
+    # The time and the cost done at the first and at the latest finished block. Loading would spoil a rate from zero.
+    marks: list[tuple[float, float]] = field(default_factory=list)
+
+    def time_left(self) -> str:
+        if self.status in ("done", "stopped", "queued"):
+            return ""
+        if len(self.marks) < 2 or self.marks[1][0] - self.marks[0][0] < 1:
+            return "ETA --:--"
+        (first_time, first_cost), (last_time, last_cost) = self.marks
+        seconds = (self.cost - last_cost) * (last_time - first_time) / max(1e-9, last_cost - first_cost)
+        minutes, seconds = divmod(max(0, round(seconds - (time.monotonic() - last_time))), 60)
+        return f"ETA {minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"ETA {minutes}:{seconds:02}"
+
+    def count(self) -> str:
+        return f"{self.done_requests:,}/{self.requests:,}"
+
+
+class TerminalProgress(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._stage = ""
+        self._bars: dict[str, _Bar] = {}
+
+    def stage(self, text: str) -> None:
+        self._stage = text
+
+    def add(self, model: str, requests: int, cost: float) -> None:
+        self._bars[model] = _Bar(requests, cost)
+
+    def status(self, model: str, text: str) -> None:
+        if (bar := self._bars.get(model)) and bar.status != text:
+            bar.status = text
+            if not self._console.is_terminal:
+                self._log(model, bar)
+
+    def advance(self, model: str, requests: int, cost: float) -> None:
+        bar = self._bars[model]
+        bar.done_requests = min(bar.requests, bar.done_requests + requests)
+        bar.done_cost += cost
+        bar.marks = [*bar.marks[:1], (time.monotonic(), bar.done_cost)]
+
+    def log_running(self) -> None:
+        for model, bar in list(self._bars.items()):
+            if bar.time_left():
+                self._log(model, bar)
+
+    def __rich__(self) -> RenderableType:
+        table = Table.grid(padding=(0, 2))
+        for model, bar in list(self._bars.items()):
+            filled = ProgressBar(bar.cost, bar.done_cost, width=20)
+            table.add_row(Text(model), filled, bar.count(), bar.time_left(), Text(bar.status, "dim"))
+        if self._stage != "running":
+            table.add_row(Text(f"{self._stage}…", "dim"))
+        return table
+
+    def _log(self, model: str, bar: _Bar) -> None:
+        self._console.print(", ".join(filter(None, [f"{model}: {bar.count()} requests", bar.time_left(), bar.status])))
+
+
+class _Messages(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        label = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "red")}.get(record.levelno, "")
+        self._console.print(Text.assemble(label, record.getMessage()))
+
+
+def error_console() -> Console:
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@contextmanager
+def showing_messages() -> Iterator[None]:
+    log, handler = logging.getLogger("helmray"), _Messages(error_console())
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    console = error_console()
+    progress = TerminalProgress(console)
+    if console.is_terminal:
+        with Live(progress, console=console, transient=True, redirect_stdout=False):
+            yield progress
+        return
+    finished = threading.Event()
+
+    def keep_logging() -> None:
+        while not finished.wait(_LOG_SECONDS):
+            progress.log_running()
+
+    threading.Thread(target=keep_logging, daemon=True).start()
+    try:
+        yield progress
+    finally:
+        finished.set()

@@ -1,0 +1,56 @@
+"""The fixtures that all tests share. There is one Ray cluster for the whole run."""
+
+import logging
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from helmray.cli import main
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HELMRAY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        # Workers import the tests' own models and scenarios.
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(_own_cache):
+    """Two CPUs. Runs in this process join it, and other processes can, by the address that this gives."""
+    import ray
+
+    context = ray.init("local", num_cpus=2, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+    yield context.address_info["gcs_address"]
+    ray.shutdown()
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def helmray(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, in a fresh folder. A test whose command runs a model also needs `ray_cluster`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        handler = signal.getsignal(signal.SIGTERM)
+        with pytest.raises(SystemExit) as stop:
+            main([str(each) for each in arguments])
+        signal.signal(signal.SIGTERM, handler)
+        return Finished(stop.value.code, *capsys.readouterr())
+
+    return run
