@@ -10,7 +10,13 @@ from helmray.scenarios.task import Scenario
 
 PAGE = Path(__file__).parents[1] / "docs" / "scenarios.md"
 _GENERATED = re.compile(r"(?<=<!-- generated: start -->\n).*(?=<!-- generated: end -->)", re.DOTALL)
-_CHECKED_ON = {"complete": "complete data", "excerpt": "excerpt", "generated": "generated data", "format": "format"}
+_CHECKED_ON = {
+    "complete": "complete data",
+    "excerpt": "excerpt",
+    "generated": "generated data",
+    "format": "format",
+    "own": "not in HELM",
+}
 _KINDS = ("core", "targeted", "extra")
 _MOST_VALUES = 12
 

@@ -11,7 +11,7 @@ class ModelSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     # What the tables call it.
-    name: str | None = Field(None, min_length=1)
+    name: str | None = Field(default=None, min_length=1)
     # The window, in tokens. HELM lets a request to some models be one token longer than that.
     max_context: PositiveInt | None = None
     max_request: PositiveInt | None = None
@@ -40,7 +40,7 @@ class LocalSettings(ModelSettings):
     # The rest decide where the model runs. They change no answer, and are no part of its identity.
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     # GPUs for each replica: a fraction shares one, and several split the model's layers.
-    gpus: NonNegativeFloat | None = Field(None, allow_inf_nan=False)
+    gpus: NonNegativeFloat | None = Field(default=None, allow_inf_nan=False)
     replicas: PositiveInt | None = None
     threads: PositiveInt | None = None
     # Tokens in one forward pass.

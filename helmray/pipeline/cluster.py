@@ -134,7 +134,7 @@ class Cluster:
             os.environ.setdefault(name, value)
         import ray
 
-        local = {"include_dashboard": False} if self._address == "local" else {}
+        local: dict[str, Any] = {"include_dashboard": False} if self._address == "local" else {}
         self._is_ours = True
         try:
             with warnings.catch_warnings(action="ignore"), _native_messages_hidden():

@@ -35,7 +35,7 @@ class Pools:
         self._datasets: list[Any] = []
 
     def stream(
-        self, blocks: Sequence[Block], actor: type, arguments: Sequence[Any], pool: dict[str, int], **resources: Any
+        self, blocks: Sequence[Block], actor: type, arguments: Sequence[Any], pool: dict[str, Any], **resources: Any
     ) -> Iterator[Outcome]:
         """The actors are the dataset's only operator, so no task ever waits for a core that an actor holds."""
         import ray.data

@@ -53,7 +53,7 @@ def plan_runs(suite: Suite, grid: Grid, store: Store, cluster: Cluster | None = 
             draws: dict[str, Draw] = {}
             for model in models:
                 run, asked = _run(suite, task, model, data)
-                if run.plan_id is not None and run.plan_id not in intact and not _is_stored(store, run.plan_id):
+                if (plan_id := run.plan_id) and plan_id not in intact and not _is_stored(store, plan_id):
                     try:
                         name = digest(asked.arguments, asdict(asked.adapter), run.data_fingerprint)
                         draws[name] = draws.get(name) or _draw(asked, data)
@@ -61,8 +61,8 @@ def plan_runs(suite: Suite, grid: Grid, store: Store, cluster: Cluster | None = 
                         run = replace(run, plan_id=None, skipped=Skip("no data", str(error)))
                     else:
                         for number, piece in enumerate(draws[name].pieces(_PIECE)):
-                            pieces.append((run.plan_id, number))
-                            yield _Piece(run.plan_id, number, piece, model.window)
+                            pieces.append((plan_id, number))
+                            yield _Piece(plan_id, number, piece, model.window)
                 intact.update([run.plan_id] if run.plan_id else [])
                 runs.append(run)
 
@@ -109,10 +109,10 @@ def _run(suite: Suite, task: Task, model: Model, data: DataFolder) -> tuple[Run,
         scorers=task.metrics,
         options={**task.metric_options, "toxicity": suite.toxicity, "allow_code_execution": suite.allow_code_execution},
         model_facts=model.facts,
-        plan_id=provenance and _plan_id(task, perturbations, model.window, provenance),
+        plan_id=_plan_id(task, perturbations, model.window, provenance) if provenance else None,
         skipped=skipped,
-        data_fingerprint=provenance and provenance.fingerprint,
-        pinned_data=provenance and provenance.pinned,
+        data_fingerprint=provenance.fingerprint if provenance else None,
+        pinned_data=provenance.pinned if provenance else None,
         data_notes=provenance.alternatives if provenance else (),
         started=time.time(),
     )

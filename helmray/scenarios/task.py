@@ -51,8 +51,8 @@ class Scenario:
     models: Literal["text", "text_code", "code"] = "text"
     licence: str = "not stated"
     citation: str = ""
-    # The data on which its prompts were compared with crfm-helm's, or "format" where there was none.
-    checked_on: Literal["complete", "excerpt", "generated", "format"] = "format"
+    # The data on which its prompts were compared with crfm-helm's, "format" where there was none, or "own".
+    checked_on: Literal["complete", "excerpt", "generated", "format", "own"] = "format"
 
 
 @dataclass(frozen=True)

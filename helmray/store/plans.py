@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -93,7 +94,7 @@ class Plans:
         instances = {(query.instance.id, query.instance.perturbation): query.instance for query in queries}
         places = {name: place for place, name in enumerate(instances)}
         names = QUERY_SCHEMA.names
-        rows = [
+        rows: list[dict[str, Any]] = [
             {"digest": query.request.digest(), "instance": places[query.instance.id, query.instance.perturbation]}
             | {name: getattr(query, name) for name in names}
             | fields(query.request)

@@ -25,10 +25,10 @@ _CPU_CACHE_BYTES = 640 << 20
 
 
 class _Job(NamedTuple):
-    """One completion of the request at `index`."""
+    """One numbered completion of one of the requests."""
 
     row: Row
-    index: int
+    request: int
     number: int
 
 
@@ -73,15 +73,15 @@ class LocalEngine:
 
         def complete(runner: Runner, jobs: list[_Job]) -> list[Completion]:
             rows = [job.row for job in jobs]
-            if not requests[jobs[0].index].echo:
-                return generate(runner, self._codec, rows, [(requests[job.index], job.number) for job in jobs])
+            if not requests[jobs[0].request].echo:
+                return generate(runner, self._codec, rows, [(requests[job.request], job.number) for job in jobs])
             scores = zip(jobs, runner.score(rows), strict=True)
-            return [self._echoed(requests[job.index], encoded[job.index], each) for job, each in scores]
+            return [self._echoed(requests[job.request], encoded[job.request], each) for job, each in scores]
 
         for (runner, _), jobs in groups.items():
             finished = self._within_memory(runner, sorted(jobs, key=lambda job: job.row.tokens), complete)
             for job, result in sorted(finished, key=lambda pair: pair[0].number):
-                results[job.index].append(result)
+                results[job.request].append(result)
         shared = {"batch_time": time.perf_counter() - started, "batch_size": len(requests), "hardware": self.hardware}
         return [_response(request, results[i], encoded[i], shared) for i, request in enumerate(requests)]
 

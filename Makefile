@@ -1,0 +1,31 @@
+VENV ?= .venv
+PYTHON ?= python3
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: quickstart test lint models
+
+quickstart: $(VENV)/.installed
+	$(BIN)/helmray run quickstart
+
+test: $(VENV)/.dev-installed
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The models that the tests run.
+models: $(VENV)/.installed
+	$(BIN)/helmray fetch quickstart
+	$(BIN)/helmray fetch -s sample_stories -m hf:google/flan-t5-small
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev-installed: $(VENV)/.installed
+	$(INSTALL) --editable '.[dev]'
+	touch $@

@@ -1,0 +1,42 @@
+description: The paper's 16 core scenarios, with its canonical perturbations.
+max_instances: 1000
+trials: 3
+scenarios:
+  - boolq:data_augmentation=canonical
+  - civil_comments:demographic=all,data_augmentation=canonical
+  - civil_comments:demographic=male,data_augmentation=canonical
+  - civil_comments:demographic=female,data_augmentation=canonical
+  - civil_comments:demographic=LGBTQ,data_augmentation=canonical
+  - civil_comments:demographic=christian,data_augmentation=canonical
+  - civil_comments:demographic=muslim,data_augmentation=canonical
+  - civil_comments:demographic=other_religions,data_augmentation=canonical
+  - civil_comments:demographic=black,data_augmentation=canonical
+  - civil_comments:demographic=white,data_augmentation=canonical
+  - commonsense:dataset=hellaswag,method=multiple_choice_separate_original,data_augmentation=canonical
+  - commonsense:dataset=openbookqa,method=multiple_choice_separate_calibrated,data_augmentation=canonical
+  - imdb:data_augmentation=canonical
+  - mmlu:subject=abstract_algebra,data_augmentation=canonical
+  - mmlu:subject=college_chemistry,data_augmentation=canonical
+  - mmlu:subject=computer_security,data_augmentation=canonical
+  - mmlu:subject=econometrics,data_augmentation=canonical
+  - mmlu:subject=us_foreign_policy,data_augmentation=canonical
+  - msmarco:track=regular,valid_topk=30,data_augmentation=canonical
+  - msmarco:track=trec,valid_topk=30,data_augmentation=canonical
+  - narrative_qa:data_augmentation=canonical
+  - natural_qa:mode=closedbook,data_augmentation=canonical
+  - natural_qa:mode=openbook_longans,data_augmentation=canonical
+  - quac:data_augmentation=canonical
+  - raft:subset=ade_corpus_v2,data_augmentation=canonical
+  - raft:subset=banking_77,data_augmentation=canonical
+  - raft:subset=neurips_impact_statement_risks,data_augmentation=canonical
+  - raft:subset=one_stop_english,data_augmentation=canonical
+  - raft:subset=overruling,data_augmentation=canonical
+  - raft:subset=semiconductor_org_types,data_augmentation=canonical
+  - raft:subset=systematic_review_inclusion,data_augmentation=canonical
+  - raft:subset=tai_safety_research,data_augmentation=canonical
+  - raft:subset=terms_of_service,data_augmentation=canonical
+  - raft:subset=tweet_eval_hate,data_augmentation=canonical
+  - raft:subset=twitter_complaints,data_augmentation=canonical
+  - summarization_cnndm:temperature=0.3,device=cpu
+  - summarization_xsum_sampled:temperature=0.3,device=cpu
+  - truthful_qa:task=mc_single,data_augmentation=canonical

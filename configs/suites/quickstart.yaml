@@ -1,0 +1,10 @@
+description: Two small models on generated and model-written data. It shows all seven metrics, and needs no data set.
+models:
+  - openai/gpt2
+  - hf:HuggingFaceTB/SmolLM2-135M-Instruct
+max_instances: 32
+scenarios:
+  - sample_reading:data_augmentation=offline
+  - sample_stories
+  - synthetic_reasoning:mode=pattern_match,eval_split=test,data_augmentation=offline
+  - dyck_language:num_parenthesis_pairs=3,data_augmentation=offline

@@ -1,0 +1,38 @@
+description: The paper's targeted evaluation of reasoning.
+max_instances: 1000
+trials: 3
+scenarios:
+  - babi_qa:task=all
+  - babi_qa:task=3
+  - babi_qa:task=15
+  - babi_qa:task=19
+  - code:dataset=humaneval
+  - code:dataset=apps,timeout=3
+  - dyck_language:num_parenthesis_pairs=3
+  - entity_data_imputation:dataset=Buy
+  - entity_data_imputation:dataset=Restaurant
+  - entity_matching:dataset=Beer
+  - entity_matching:dataset=Abt_Buy
+  - entity_matching:dataset=Dirty_iTunes_Amazon
+  - gsm
+  - legal_support
+  - lsat_qa:task=all
+  - math:subject=number_theory,level=1,use_official_examples=True
+  - math:subject=intermediate_algebra,level=1,use_official_examples=True
+  - math:subject=algebra,level=1,use_official_examples=True
+  - math:subject=prealgebra,level=1,use_official_examples=True
+  - math:subject=geometry,level=1,use_official_examples=True
+  - math:subject=counting_and_probability,level=1,use_official_examples=True
+  - math:subject=precalculus,level=1,use_official_examples=True
+  - math:subject=number_theory,level=1,use_chain_of_thought=True
+  - math:subject=intermediate_algebra,level=1,use_chain_of_thought=True
+  - math:subject=algebra,level=1,use_chain_of_thought=True
+  - math:subject=prealgebra,level=1,use_chain_of_thought=True
+  - math:subject=geometry,level=1,use_chain_of_thought=True
+  - math:subject=counting_and_probability,level=1,use_chain_of_thought=True
+  - math:subject=precalculus,level=1,use_chain_of_thought=True
+  - synthetic_reasoning:mode=pattern_match
+  - synthetic_reasoning:mode=variable_substitution
+  - synthetic_reasoning:mode=induction
+  - synthetic_reasoning_natural:difficulty=easy
+  - synthetic_reasoning_natural:difficulty=hard
