@@ -1,0 +1,102 @@
+"""Rows and cells. Whatever the format, a cell is text."""
+
+import json
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
+
+MAX_CELL = 10_000_000
+MAX_COLUMNS = 20_000
+MAX_DEPTH = 50
+
+
+class Row(NamedTuple):
+    # As a spreadsheet counts them, from 1. In JSON Lines it is the line, and in JSON and Parquet the record.
+    number: int
+    cells: Sequence[str]
+    # Where the row starts in a text editor.
+    line: int | None = None
+
+    @property
+    def place(self) -> str:
+        return f"row {self.number}" + (f" (line {self.line})" if self.line not in (None, self.number) else "")
+
+
+class Items(str):
+    """A list in JSON or Parquet. Its text is the list as JSON."""
+
+    items: tuple[str, ...]
+
+    @classmethod
+    def of(cls, items: Sequence[str]) -> Self:
+        cell = cls(json.dumps(items, ensure_ascii=False) if items else "")
+        cell.items = tuple(items)
+        return cell
+
+
+class Unusable(str):
+    """A cell that holds no text, such as a spreadsheet's #REF!. It matters only if its column is used."""
+
+
+class BadRow(Exception):
+    """What is wrong with a row. Whoever knows the file and the row's number adds them."""
+
+
+def clean(text: str) -> str:
+    """Text without what depends on the program that saved it: padding, line ends and the form of accents."""
+    if len(text) > MAX_CELL:
+        raise BadRow(f"a cell has {len(text):,} characters, and the limit is {MAX_CELL:,}.")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.strip() if text.isascii() else unicodedata.normalize("NFC", text.lstrip("\ufeff")).strip()
+
+
+def plain_name(name: str) -> str:
+    """A column's name without case, spaces or punctuation: `Correct Answer` and `correct_answer` are one name."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+
+
+def flatten(record: Mapping[str, object], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
+    """A record's names and cells. An object within it gives several, with names such as `choices.text`."""
+    for key, value in record.items():
+        name = prefix + key.strip()
+        if isinstance(value, str):
+            yield name, clean(value)
+        elif depth >= MAX_DEPTH:
+            raise too_deep()
+        elif isinstance(value, dict):
+            yield from flatten(value, f"{name}.", depth + 1)
+        elif isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+            keys = dict.fromkeys(key for each in value for key in each)
+            if len(keys) > MAX_COLUMNS:
+                raise too_wide()
+            yield from flatten({key: [each.get(key) for each in value] for key in keys}, f"{name}.", depth + 1)
+        else:
+            yield name, _text(value, depth)
+
+
+def too_deep() -> BadRow:
+    return BadRow(f"values are nested more than {MAX_DEPTH} deep, which is the limit.")
+
+
+def too_wide() -> BadRow:
+    return BadRow(f"there are more than {MAX_COLUMNS:,} columns, which is the limit.")
+
+
+def _text(value: object, depth: int) -> str:
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float() if value != value:  # How pandas writes a missing value.
+            return ""
+        case bytes():
+            return Unusable("binary data")
+        case list() | tuple():
+            return Items.of([_text(each, depth + 1) for each in value])
+        case dict():
+            return json.dumps({key: _text(each, depth + 1) for key, each in value.items()}, ensure_ascii=False)
+    return clean(str(value))
