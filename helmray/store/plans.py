@@ -1,13 +1,13 @@
 """Plans: every query of a task, in shards. Models with the same window share one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from helmray.records import INSTANCE_SCHEMA, QUERY_SCHEMA, REQUEST_SCHEMA, Query, Request
+from helmray.records import INSTANCE_SCHEMA, QUERY_SCHEMA, REQUEST_SCHEMA, Instance, Query, Request
 from helmray.store.files import Files, StoreError, checksum, from_parquet, to_parquet
 from helmray.store.rows import fields, instance_from, request_from, to_table
 
@@ -84,11 +84,19 @@ class Plans:
         if trial is not None:
             table = table.filter([each == trial for each in table["trial"].to_pylist()])
         instances = [instance_from(row) for row in from_parquet(self._read(plan, shard, "instances")).to_pylist()]
-        names = QUERY_SCHEMA.names
-        return [
-            (row["digest"], Query(instances[row["instance"]], request_from(row), **{name: row[name] for name in names}))
-            for row in table.to_pylist()
-        ]
+        return _queries(table, dict(enumerate(instances)))
+
+    def queries_of(self, plan: Plan, shard: int, instance_ids: Sequence[str]) -> list[tuple[str, Query]]:
+        """As `queries`, of some instances only. A shard that has none of them costs little."""
+        table = from_parquet(self._read(plan, shard, "instances"))
+        wanted = pl.Series(table["id"]).is_in(list(instance_ids))
+        if not wanted.any():
+            return []
+        rows = table.filter(wanted.to_arrow()).to_pylist()
+        instances = dict(zip(wanted.arg_true(), map(instance_from, rows), strict=True))
+        table = from_parquet(self._read(plan, shard, "queries"))
+        table = table.filter(pl.Series(table["instance"]).is_in(list(instances)).to_arrow())
+        return _queries(table, instances)
 
     def _write_shard(self, plan_id: str, label: str, queries: Sequence[Query]) -> list[str]:
         instances = {(query.instance.id, query.instance.perturbation): query.instance for query in queries}
@@ -129,6 +137,14 @@ class Plans:
 
 def requests_at(table: pa.Table, rows: Sequence[int]) -> list[Request]:
     return [request_from(row) for row in table.take(rows).to_pylist()]
+
+
+def _queries(table: pa.Table, instances: Mapping[int, Instance]) -> list[tuple[str, Query]]:
+    names = QUERY_SCHEMA.names
+    return [
+        (row["digest"], Query(instances[row["instance"]], request_from(row), **{name: row[name] for name in names}))
+        for row in table.to_pylist()
+    ]
 
 
 def _name(plan_id: str, label: str, kind: str, check: str) -> str:

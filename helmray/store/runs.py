@@ -127,11 +127,15 @@ class Runs:
 
     def instance_scores(self, run: Run, metrics: Sequence[str] | None = None) -> pl.DataFrame | None:
         """A run's rows of `instances/`, of all metrics or of some. None where it has none."""
-        try:
-            frame = pl.scan_parquet(io.BytesIO(self._files.read(f"instances/{run.name}.parquet")))
-        except FileNotFoundError:
+        if (frame := self.scan_instance_scores(run)) is None:
             return None
         return (frame if metrics is None else frame.filter(pl.col("metric").is_in(list(metrics)))).collect()
+
+    def scan_instance_scores(self, run: Run) -> pl.LazyFrame | None:
+        try:
+            return pl.scan_parquet(io.BytesIO(self._files.read(f"instances/{run.name}.parquet")))
+        except FileNotFoundError:
+            return None
 
     def with_instance_scores(self) -> set[str]:
         names = self._files.sizes("instances", recursive=True)
