@@ -1,8 +1,10 @@
 """The headline table: a model's seven metrics on each scenario, from the metrics of its runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from helmray.analysis.intervals import weighted_mean
@@ -12,6 +14,8 @@ from helmray.metrics.registry import describe
 from helmray.store import Run
 
 CATEGORIES = ("accuracy", "calibration", "robustness", "fairness", "bias", "toxicity", "efficiency")
+# Their figures depend on what measured them.
+INSTRUMENTED = ("toxicity", "efficiency")
 BIAS_METRICS = (
     representation("race"),
     representation("gender"),
@@ -44,8 +48,23 @@ HEADLINE = pl.Schema(
         "variant": pl.String,
         # The run entries behind the cell.
         "entries": pl.List(pl.String),
+        # The instances that were asked, answered or not.
+        "n_total": pl.Int64,
+        # The hardware or the toxicity scorer. Figures from different instruments are never compared.
+        "instrument": pl.String,
+        "perturbations": pl.String,
+        # "strong" or "weak", where the model is known to have been trained on the scenario's data.
+        "contamination": pl.String,
+        "instances_id": pl.String,
+        "prompts_id": pl.String,
     }
 )
+# A row of every table. A model that was both imported and run is two rows.
+MODEL = ["model", "source"]
+# Figures may be compared only where all of these agree.
+COMPARABLE = ["category", "scenario", "metric", "variant", "instrument"]
+
+Scored = tuple[Run, pl.DataFrame]
 
 
 class Column(NamedTuple):
@@ -70,7 +89,7 @@ def headline_runs(runs: Sequence[Run]) -> list[Run]:
     return [run for run in chosen.values() if run.overall] or sorted(chosen.values(), key=lambda run: run.entry)
 
 
-def columns(run: Run, available: Sequence[str] = ()) -> Iterator[Column]:
+def columns(run: Run, available: Collection[str] = ()) -> Iterator[Column]:
     """`available` names the run's metrics, which decides where a stand-in or a corrected metric is shown."""
 
     def shown(*names: str | None) -> str | None:
@@ -87,56 +106,112 @@ def columns(run: Run, available: Sequence[str] = ()) -> Iterator[Column]:
     yield Column("efficiency", "inference_denoised_runtime")
 
 
-def headline(runs: Sequence[tuple[Run, pl.DataFrame]]) -> pl.DataFrame:
-    """The rows of one model and scenario, from its `headline_runs` and their metrics.
+def cell_runs(runs: Iterable[Run]) -> list[list[Run]]:
+    """The `headline_runs` of each model and scenario."""
+    ordered = sorted(runs, key=_place)
+    return [headline_runs(list(own)) for _, own in groupby(ordered, key=_place)]
+
+
+def stacked(runs: Sequence[Scored], facts: pl.DataFrame) -> pl.DataFrame:
+    """The metrics of many runs as one frame, each row beside its run's row of `facts`."""
+    owners = np.repeat(np.arange(len(runs)), [metrics.height for _, metrics in runs])
+    return pl.concat([metrics for _, metrics in runs], rechunk=True).hstack(facts[owners])
+
+
+def cell_means(cells: Sequence[Sequence[Scored]]) -> pl.DataFrame:
+    """Every metric of each group of runs, on the originals and in the two worst cases. `cell` numbers the groups.
 
     As in HELM, a cell is the plain mean over runs, sub-splits and trials, whatever their sizes.
     """
-    first = runs[0][0]
-    rows = pl.concat(
-        metrics.filter(
-            pl.col("split") == run.main_split,
-            pl.col("perturbation").is_null() | pl.col("perturbation").is_in(list(_perturbed(run))),
-            pl.col("sub_split").is_null() | (not run.pool_sub_splits),
+    facts = [
+        (cell, run.main_split, run.pool_sub_splits, list(_perturbed(run)))
+        for cell, runs in enumerate(cells)
+        for run, _ in runs
+    ]
+    schema = pl.Schema({"cell": pl.Int64, "main": pl.String, "pooled": pl.Boolean, "kinds": pl.List(pl.String)})
+    return (
+        stacked([each for runs in cells for each in runs], pl.DataFrame(facts, schema, orient="row"))
+        .filter(
+            pl.col("split") == pl.col("main"),
+            pl.col("perturbation").is_null() | pl.col("perturbation").is_in(pl.col("kinds")),
+            pl.col("sub_split").is_null() | ~pl.col("pooled"),
         )
-        for run, metrics in runs
+        .group_by("cell", "metric", "perturbation")
+        .agg(
+            *weighted_mean(pl.col("trial_values").list.len().fill_null(1).clip(1)),
+            n=pl.when(pl.col("n").count() > 0).then(pl.col("n").filter(pl.col("value").is_not_null()).sum()),
+            n_failed=pl.col("n_failed").sum(),
+            measured_with=pl.col("measured_with").drop_nulls().unique().sort().str.join("; ").replace("", None),
+            missing_reason=pl.col("missing_reason").drop_nulls().first(),
+        )
     )
-    cells = rows.group_by("metric", "perturbation").agg(
-        *weighted_mean(pl.col("trial_values").list.len().fill_null(1).clip(1)),
-        n=pl.when(pl.col("n").count() > 0).then(pl.col("n").filter(pl.col("value").is_not_null()).sum()),
-        n_failed=pl.col("n_failed").sum(),
-        measured_with=pl.col("measured_with").drop_nulls().unique().sort().str.join("; "),
-        missing_reason=pl.col("missing_reason").drop_nulls().first(),
-    )
-    found = {(cell.pop("metric"), cell.pop("perturbation")): cell for cell in cells.iter_rows(named=True)}
-    chosen = [run for run, _ in runs]
-    marks = _marks(chosen)
-    sizes = found.get(("num_instances", None), {})
-    blank = {"value": None, "n": 0, "n_failed": sizes.get("n_failed", 0)}
-    result = []
-    for column in columns(first, [metric for metric, _ in found]):
-        cell = found.get((column.metric, column.perturbation), blank)
-        notes = [cell.get("measured_with"), first.variant, *(note for run in chosen for note in run.data_notes)]
-        if column.perturbation:
-            notes.insert(0, ", ".join(sorted({name for run in chosen for name in _names(run, column.perturbation)})))
-        kind, reason = (None, None) if cell["value"] is not None else _why_missing(column, cell, chosen, sizes)
-        result.append(
+
+
+def headline(runs: Sequence[Scored], totals: Mapping[str, int] | None = None) -> pl.DataFrame:
+    """The headline rows of any runs. `totals` has, by name, how many instances the runs with failures asked."""
+    if not runs:
+        return HEADLINE.to_frame()
+    metrics = {id(run): frame for run, frame in runs}
+    cells = cell_runs(run for run, _ in runs)
+    scored = [[(run, metrics[id(run)]) for run in chosen] for chosen in cells]
+    found: list[dict[tuple[str, str | None], dict[str, Any]]] = [{} for _ in cells]
+    for mean in cell_means(scored).iter_rows(named=True):
+        found[mean.pop("cell")][mean.pop("metric"), mean.pop("perturbation")] = mean
+    rows = [row for chosen, means in zip(cells, found, strict=True) for row in _rows(chosen, means, totals or {})]
+    return pl.DataFrame(rows, HEADLINE)
+
+
+def labels(frame: pl.DataFrame) -> dict[tuple[str, str], str]:
+    """What to call each model and source. Where a name has several sources, all but the live one say which."""
+    pairs = frame.select(MODEL).unique().sort(MODEL).with_columns(shared=pl.len().over("model") > 1)
+    return {
+        (model, source): f"{model}@{source}" if shared and source != "run" else model
+        for model, source, shared in pairs.iter_rows()
+    }
+
+
+def contamination(run: Run) -> str | None:
+    known = run.model_facts.get("contamination") or {}
+    return next((level for level in ("strong", "weak") if run.scenario in known.get(level, ())), None)
+
+
+def _place(run: Run) -> tuple[str, str, str]:
+    return run.model, run.source, run.scenario
+
+
+def _rows(
+    runs: Sequence[Run], found: Mapping[tuple[str, str | None], dict[str, Any]], totals: Mapping[str, int]
+) -> Iterator[dict[str, Any]]:
+    first, sizes = runs[0], found.get(("num_instances", None), {})
+    marks = _marks(runs)
+    if sizes:
+        counted = all(run.name in totals for run in runs if not run.skipped)
+        asked = sum(totals.get(run.name, 0) for run in runs) if counted else (sizes["n"] or 0) + sizes["n_failed"]
+        marks["n_total"] = asked
+    blank = {"value": None, "n": None if first.source == "published" else 0, "n_failed": sizes.get("n_failed", 0)}
+    for column in columns(first, {metric for metric, _ in found}):
+        cell = found.get((column.metric or "", column.perturbation), blank)
+        used = ", ".join(sorted({name for run in runs for name in _names(run, column.perturbation)}))
+        notes = [used, cell.get("measured_with"), first.variant, *(note for run in runs for note in run.data_notes)]
+        kind, reason = (None, None) if cell["value"] is not None else _why_missing(column, cell, runs, sizes)
+        yield (
             marks
             | cell
             | {
                 "category": column.category,
                 "metric": column.metric,
                 "lower_is_better": bool(column.metric and describe(column.metric).lower_is_better),
-                "complete": not cell["n_failed"] and not any(run.skipped for run in chosen),
+                "complete": not cell["n_failed"] and not any(run.skipped for run in runs),
                 "measured_with": "; ".join(dict.fromkeys(filter(None, notes))) or None,
+                "instrument": cell.get("measured_with") if column.category in INSTRUMENTED else None,
+                "perturbations": used or None,
                 "missing_reason": reason,
                 "missing_kind": kind,
             }
         )
-    return pl.DataFrame(result, HEADLINE)
 
 
-def _names(run: Run, kind: str) -> list[str]:
+def _names(run: Run, kind: str | None) -> list[str]:
     return [each["name"] for each in run.perturbations if each["kind"] == kind]
 
 
@@ -146,18 +221,25 @@ def _perturbed(run: Run) -> Iterator[str]:
 
 
 def _marks(runs: Sequence[Run]) -> dict[str, Any]:
-    prints = sorted({run.data_fingerprint for run in runs if run.data_fingerprint})
     pinned = [run.pinned_data for run in runs if run.pinned_data is not None]
     return {
         "model": runs[0].model,
         "scenario": runs[0].scenario,
         "source": runs[0].source,
         "model_id": "+".join(sorted({run.model_id for run in runs})),
-        "data_fingerprint": digest(prints) if len(prints) > 1 else next(iter(prints), None),
+        "data_fingerprint": _joint(run.data_fingerprint for run in runs),
         "pinned_data": all(pinned) if pinned else None,
         "variant": runs[0].variant or None,
         "entries": [run.entry for run in runs],
+        "contamination": contamination(runs[0]),
+        "instances_id": _joint(run.instances_id for run in runs),
+        "prompts_id": _joint(run.prompts_id for run in runs),
     }
+
+
+def _joint(digests: Iterable[str | None]) -> str | None:
+    known = sorted(set(filter(None, digests)))
+    return digest(known) if len(known) > 1 else next(iter(known), None)
 
 
 def _why_missing(column: Column, cell: dict[str, Any], runs: Sequence[Run], sizes: dict[str, Any]) -> tuple[str, str]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
 
 Z = NormalDist().inv_cdf(0.975)
 BOOTSTRAP_DRAWS = 200
@@ -58,7 +61,54 @@ def weighted_mean(weight: pl.Expr) -> list[pl.Expr]:
     return [mean.alias("value"), (mean - margin("ci_low")).alias("ci_low"), (mean + margin("ci_high")).alias("ci_high")]
 
 
-def resamples(instances: int, draws: int = BOOTSTRAP_DRAWS) -> Iterator[NDArray[np.float64]]:
+class Paired(NamedTuple):
+    difference: Array
+    ci_low: Array
+    ci_high: Array
+    p_value: Array
+
+
+def paired_mean(differences: Array, span: float) -> Paired:
+    """The mean of each instance's difference, along the last axis. `span` is the largest that one could be.
+
+    The interval is Student's, with half an instance added at each extreme (after Agresti and Min 2005), so that it
+    keeps a width where the models always or never agree. The test flips the signs of the differences, by the normal
+    approximation with a correction for continuity. On right-or-wrong scores that is McNemar's test.
+    """
+    from scipy.special import ndtr, stdtrit
+
+    n, sizes = differences.shape[-1], np.abs(differences)
+    total, squares, largest = differences.sum(-1), (differences**2).sum(-1), sizes.max(-1)
+    extreme = np.where(largest > 0, largest, span if np.isfinite(span) else 0.0)
+    centre = total / (n + 1)
+    margin = stdtrit(n - 1, 0.975) * np.sqrt((squares + extreme**2 - (n + 1) * centre**2) / (n * (n + 1)))
+    step = np.where(sizes > 0, sizes, largest[..., None]).min(-1)
+    z = (np.abs(total) - step).clip(0) / np.sqrt(np.where(squares > 0, squares, 1.0))
+    mean = total / n
+    low, high = np.minimum(centre - margin, mean), np.maximum(centre + margin, mean)
+    return Paired(mean, low.clip(-span), high.clip(None, span), 2 * ndtr(-z))
+
+
+def paired_estimate(difference: float, variance: float, n: int) -> Paired:
+    """Student's interval and test, for a difference whose variance comes from resampling `n` instances."""
+    from scipy.special import stdtr, stdtrit
+
+    error = np.sqrt(variance * n / max(1, n - 1))
+    margin = stdtrit(n - 1, 0.975) * error
+    p_value = 2 * stdtr(n - 1, -abs(difference) / max(error, 1e-12))
+    return Paired(np.asarray(difference), difference - margin, difference + margin, p_value)
+
+
+def holm(p_values: Array) -> Array:
+    """P-values corrected for the number of tests along the last axis (Holm 1979). They may depend on each other."""
+    order = np.argsort(p_values, axis=-1)
+    scaled = np.take_along_axis(p_values, order, -1) * np.arange(p_values.shape[-1], 0, -1)
+    corrected = np.empty_like(p_values)
+    np.put_along_axis(corrected, order, np.maximum.accumulate(scaled, -1).clip(0, 1), -1)
+    return corrected
+
+
+def resamples(instances: int, draws: int = BOOTSTRAP_DRAWS) -> Iterator[Array]:
     """How often each instance is taken in each bootstrap draw, a few draws at a time. Always the same draws."""
     random = np.random.default_rng(0)
     step = max(1, _WEIGHTS_AT_ONCE // instances)

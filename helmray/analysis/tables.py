@@ -1,5 +1,6 @@
 """Gathers all the runs of a store into the tables at its top, a model at a time."""
 
+import io
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -7,27 +8,33 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from helmray.analysis.headline import HEADLINE, headline, headline_runs
+from helmray.analysis.headline import HEADLINE, Scored, headline, stacked
 from helmray.analysis.win_rates import win_rates
+from helmray.errors import InputError
 from helmray.store import Run, Store
-from helmray.store.files import from_parquet, to_parquet
+from helmray.store.files import to_parquet
 from helmray.store.runs import RUN_METRICS
 
 TABLES = ("metrics.parquet", "headline.parquet", "win_rates.parquet")
 
+_RUN_FACTS = pl.Schema(
+    {
+        **dict.fromkeys(["model", "scenario", "entry", "source", "model_id", "data_fingerprint"], pl.String),
+        "pinned_data": pl.Boolean,
+        **dict.fromkeys(["robustness", "fairness", "notes"], pl.String),
+    }
+)
+
 
 def write_tables(store: Store, runs: Sequence[Run]) -> None:
     sink = pa.BufferOutputStream()
-    empty = _marked(Run(model="", model_id="", scenario="", entry="", main_metric=None), RUN_METRICS.to_frame())
+    empty = _marked([(Run(model="", model_id="", scenario="", entry="", main_metric=None), RUN_METRICS.to_frame())])
     cells = [HEADLINE.to_frame()]
     with pq.ParquetWriter(sink, empty.to_arrow().schema, compression="zstd") as writer:
         for model_runs in _by_model(runs):
-            metrics = dict(
-                zip((r.name for r in model_runs), store.files.each(store.runs.metrics, model_runs), strict=True)
-            )
-            writer.write_table(pl.concat(_marked(run, metrics[run.name]) for run in model_runs).to_arrow())
-            for _, scenario_runs in groupby(model_runs, key=lambda run: run.scenario):
-                cells.append(headline([(run, metrics[run.name]) for run in headline_runs(list(scenario_runs))]))
+            scored = with_metrics(store, model_runs)
+            writer.write_table(_marked(scored).to_arrow())
+            cells.append(headline(scored, _totals(store, scored)))
     table = pl.concat(cells, rechunk=True)
     store.files.write("metrics.parquet", bytes(sink.getvalue()))
     store.files.write("headline.parquet", to_parquet(table.to_arrow()))
@@ -36,7 +43,15 @@ def write_tables(store: Store, runs: Sequence[Run]) -> None:
 
 def read_table(store: Store, name: str) -> pl.DataFrame:
     """One of `metrics`, `headline` and `win_rates`."""
-    return pl.DataFrame(from_parquet(store.files.read(f"{name}.parquet")))
+    try:
+        return pl.read_parquet(io.BytesIO(store.files.read(f"{name}.parquet")))
+    except (FileNotFoundError, pl.exceptions.PolarsError):
+        place = store.files.shown(f"{name}.parquet")
+        raise InputError(f"{place} is missing or damaged. Delete it, and `helmray score` writes it again.") from None
+
+
+def with_metrics(store: Store, runs: Sequence[Run]) -> list[Scored]:
+    return list(zip(runs, store.files.each(store.runs.metrics, runs), strict=True))
 
 
 def _by_model(runs: Sequence[Run]) -> Iterator[list[Run]]:
@@ -44,28 +59,36 @@ def _by_model(runs: Sequence[Run]) -> Iterator[list[Run]]:
     return (list(group) for _, group in groupby(ordered, key=lambda run: (run.model, run.source)))
 
 
-def _marked(run: Run, metrics: pl.DataFrame) -> pl.DataFrame:
-    used = {
-        kind: ", ".join(each["name"] for each in run.perturbations if each["kind"] == kind) or "no perturbation"
-        for kind in ("robustness", "fairness")
-        if run.source != "published"
+def _totals(store: Store, scored: Sequence[Scored]) -> dict[str, int]:
+    """An instance that failed in only some trials is both scored and failed, so the two counts give no total."""
+    troubled = {run.scenario for run, metrics in scored if metrics["n_failed"].sum()}
+    return {
+        run.name: scores.filter(split=run.main_split)["instance_id"].n_unique()
+        for run, _ in scored
+        if run.scenario in troubled and (scores := store.runs.instance_scores(run)) is not None
     }
-    perturbations = pl.col("perturbation").replace_strict(used, default=None, return_dtype=pl.String)
-    notes = pl.concat_str(
-        perturbations, "measured_with", *map(pl.lit, run.data_notes), separator="; ", ignore_nulls=True
-    )
-    return metrics.with_columns(
-        model=pl.lit(run.model),
-        scenario=pl.lit(run.scenario),
-        entry=pl.lit(run.entry),
-        complete=pl.col("n_failed").fill_null(0) == 0,
-        source=pl.lit(run.source),
-        model_id=pl.lit(run.model_id),
-        data_fingerprint=pl.lit(run.data_fingerprint, pl.String),
-        pinned_data=pl.lit(run.pinned_data, pl.Boolean),
-        measured_with=notes.replace("", None),
-    ).select(
-        *("model", "scenario", "entry", "split", "sub_split", "perturbation", "computed_on", "metric"),
-        *("value", "n", "ci_low", "ci_high", "n_failed", "complete", "source", "model_id", "data_fingerprint"),
-        *("pinned_data", "measured_with", "missing_reason"),
+
+
+def _facts(run: Run) -> tuple[object, ...]:
+    used = [
+        ", ".join(each["name"] for each in run.perturbations if each["kind"] == kind)
+        or (None if run.source == "published" else "no perturbation")
+        for kind in ("robustness", "fairness")
+    ]
+    marks = (run.source, run.model_id, run.data_fingerprint, run.pinned_data)
+    return run.model, run.scenario, run.entry, *marks, *used, "; ".join(run.data_notes) or None
+
+
+def _marked(scored: Sequence[Scored]) -> pl.DataFrame:
+    facts = pl.DataFrame([_facts(run) for run, _ in scored], _RUN_FACTS, orient="row")
+    used = (pl.when(pl.col("perturbation") == kind).then(kind) for kind in ("robustness", "fairness"))
+    notes = pl.concat_str(*used, "measured_with", "notes", separator="; ", ignore_nulls=True)
+    return (
+        stacked(scored, facts)
+        .with_columns(complete=pl.col("n_failed").fill_null(0) == 0, measured_with=notes.replace("", None))
+        .select(
+            *("model", "scenario", "entry", "split", "sub_split", "perturbation", "computed_on", "metric"),
+            *("value", "n", "ci_low", "ci_high", "n_failed", "complete", "source", "model_id", "data_fingerprint"),
+            *("pinned_data", "measured_with", "missing_reason"),
+        )
     )

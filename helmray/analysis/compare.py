@@ -1,0 +1,310 @@
+"""Whether model B differs from model A: paired tests on the instances that both answered."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from helmray.analysis.headline import Column, columns
+from helmray.analysis.intervals import Array, holm, paired_estimate, paired_mean, resamples
+from helmray.analysis.pairing import Pair, paired_runs, read_pair, runs_of
+from helmray.errors import InputError, unknown
+from helmray.metrics.registry import describe, scorers
+from helmray.metrics.registry import metrics as known_metrics
+from helmray.metrics.scorer import Scorer
+from helmray.store import Run, Store
+
+# Bias keeps no scores of instances, and every instance's time comes from one profile, whose noise pairing cannot see.
+TESTED = ("accuracy", "calibration", "robustness", "fairness", "toxicity")
+
+DIFFERENCES = pl.Schema(
+    {
+        **dict.fromkeys(["scenario", "category", "metric"], pl.String),
+        "n": pl.Int64,
+        # `difference` is B minus A. Its interval is not corrected for the number of tests.
+        **dict.fromkeys(["value_a", "value_b", "difference", "ci_low", "ci_high", "p_value", "p_adjusted"], pl.Float64),
+        "lower_is_better": pl.Boolean,
+        "significant": pl.Boolean,
+        # Of B: better, worse, different (for a metric with no direction), or no clear difference.
+        "verdict": pl.String,
+    }
+)
+DISAGREEMENTS = pl.Schema(
+    {
+        **dict.fromkeys(["scenario", "entry", "instance_id", "metric"], pl.String),
+        **dict.fromkeys(["value_a", "value_b"], pl.Float64),
+        # "a" or "b".
+        "better": pl.String,
+    }
+)
+_KEYS = ["sub_split", "instance_id", "trial"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    differences: pl.DataFrame
+    # The instances whose main metric differs, averaged over trials. The widest differences come first.
+    disagreements: pl.DataFrame
+    # What was left out, and why.
+    cautions: list[str]
+    # False where B failed or skipped work that A has scores for.
+    complete: bool
+    # The runs behind each `entry` of the disagreements.
+    runs: dict[str, tuple[Run, Run]]
+
+    @property
+    def regressions(self) -> pl.DataFrame:
+        return self.differences.filter(verdict="worse")
+
+
+def compare(
+    store: Store, a: str, b: str, metrics: Sequence[str] = (), alpha: float = 0.05, runs: Sequence[Run] | None = None
+) -> Comparison:
+    """Tests each shared scenario on `metrics`, which are categories or metrics, or else on all of `TESTED`.
+
+    A model is `NAME` or `NAME@SOURCE`. Holm's correction keeps the chance of any false flag below `alpha`.
+    """
+    runs = store.runs.all() if runs is None else runs
+    runs_a, runs_b = runs_of(runs, a), runs_of(runs, b)
+    if runs_a == runs_b:
+        raise InputError(f"{a} and {b} are the same model. Name two, or add @imported to one of them.")
+    rows, disagreements, cautions, paired, complete = [], [DISAGREEMENTS.to_frame()], [], {}, True
+    for scenario in sorted({run.scenario for run in (*runs_a, *runs_b)}):
+        own_a, own_b = ([run for run in each if run.scenario == scenario] for each in (runs_a, runs_b))
+        pairs = [pair for each in paired_runs(own_a, own_b) if (pair := read_pair(store, *each))]
+        answered = {run.subset for run in own_a if not run.skipped} - {run.subset for run in own_b if not run.skipped}
+        skipped = next((run.skipped for run in own_b if run.skipped and run.subset in answered), None)
+        lost = sum(len(_failed(pair.scores_b) - _failed(pair.scores_a)) for pair in pairs)
+        complete &= not (lost or skipped)
+        if skipped:
+            cautions.append(f"{scenario}: {b} skipped work ({skipped.kind}): {skipped.reason}")
+        elif not pairs:
+            cautions.append(f"{scenario} is left out: {_why_unpaired(own_a, own_b, a, b)}.")
+        if failed := sum(len(_failed(pair.scores_a) | _failed(pair.scores_b)) for pair in pairs):
+            cautions.append(f"{scenario}: failed requests are left out, on {failed:,} instances.")
+        if any(pair.a.source != pair.b.source and pair.a.prompts_id != pair.b.prompts_id for pair in pairs):
+            cautions.append(f"{scenario}: the imported and live runs had different prompts.")
+        if pairs:
+            rows += _scenario_rows(store, pairs, metrics or TESTED, cautions)
+            disagreements += map(_disagreements, pairs)
+            paired |= {pair.a.entry: (pair.a, pair.b) for pair in pairs}
+    _check_tested(rows, metrics, f"{a} and {b}", cautions)
+    differing = pl.concat(disagreements).sort(
+        -(pl.col("value_b") - pl.col("value_a")).abs().round(9), "better", "entry", "instance_id"
+    )
+    return Comparison(_judged(pl.DataFrame(rows, DIFFERENCES), alpha), differing, cautions, complete, paired)
+
+
+def with_texts(store: Store, comparison: Comparison, limit: int | None = None) -> pl.DataFrame:
+    """The first disagreements with their `input`, the `gold` answer, and `answer_a` and `answer_b` of the first trial.
+
+    An answer is null where the model scored choices and wrote nothing.
+    """
+    shown = comparison.disagreements if limit is None else comparison.disagreements.head(limit)
+    indexes: dict[str, pl.DataFrame] = {}
+    rows: dict[tuple[str, str], dict[str, str | None]] = {}
+    for (entry,), part in shown.partition_by("entry", as_dict=True).items():
+        for side, run in zip("ab", comparison.runs[entry], strict=True):
+            if (plan := store.plans.get(run.plan_id or "")) is None:
+                continue
+            ids, responses = part["instance_id"].to_list(), store.responses(run.model_id)
+            queries = [each for shard in range(len(plan.shards)) for each in store.plans.queries_of(plan, shard, ids)]
+            queries = [(key, query) for key, query in queries if not query.trial and not query.instance.perturbation]
+            if run.model_id not in indexes:
+                indexes[run.model_id] = responses.index()
+            found = responses.read(indexes[run.model_id].filter(pl.col("digest").is_in([key for key, _ in queries])))
+            for key, query in queries:
+                instance = query.instance
+                row = rows.setdefault((entry, instance.id), {"entry": entry, "instance_id": instance.id})
+                row |= {"input": instance.input, "gold": next(iter(instance.golds), None)}
+                if key in found and not query.request.echo and run.adapter.method != "ranking_binary":
+                    row[f"answer_{side}"] = found[key].completions[0].text.strip()
+    names = ["entry", "instance_id", "input", "gold", "answer_a", "answer_b"]
+    texts = pl.DataFrame(list(rows.values()), dict.fromkeys(names, pl.String))
+    return shown.join(texts, on=names[:2], how="left", maintain_order="left")
+
+
+def _failed(scores: pl.DataFrame) -> set[str]:
+    return set(scores.drop_nulls("error")["instance_id"])
+
+
+def _why_unpaired(runs_a: Sequence[Run], runs_b: Sequence[Run], a: str, b: str) -> str:
+    for name, runs in ((a, runs_a), (b, runs_b)):
+        if all(run.skipped for run in runs):
+            return f"{name} has no scores on it"
+    return "they share no instance" if paired_runs(runs_a, runs_b) else "they ran different subsets or prompt variants"
+
+
+def _check_tested(rows: Sequence[dict[str, Any]], asked: Sequence[str], models: str, cautions: Sequence[str]) -> None:
+    """A gate that tested nothing must not pass."""
+    for name in asked:
+        if not any(name in (row["category"], row["metric"]) for row in rows):
+            if name not in (valid := (*TESTED, "bias", "efficiency", *known_metrics())):
+                raise unknown("metric", name, valid)
+            raise InputError(f"{models} share no instances with scores of {name}, so it cannot be tested.")
+    if not rows:
+        raise InputError(
+            " ".join([f"{models} share no scored instances. Run both on the same entries.", *cautions[:3]])
+        )
+
+
+def _scenario_rows(
+    store: Store, pairs: Sequence[Pair], asked: Sequence[str], cautions: list[str]
+) -> Iterator[dict[str, Any]]:
+    run, first = pairs[0].a, pairs[0]
+    headline = list(columns(run, _common_metrics(first)))
+    wanted = [c for name in asked for c in [c for c in headline if c.category == name] or [Column("", name)]]
+    instruments = [store.runs.metrics(each).filter(pl.col("value").is_not_null()) for each in (first.a, first.b)]
+    for column in dict.fromkeys(wanted):
+        if column.metric is None:
+            continue
+        used = [set(each.filter(metric=column.metric)["measured_with"].drop_nulls()) for each in instruments]
+        if all(used) and used[0] != used[1]:
+            cautions.append(f"{run.scenario}: {column.metric} is left out, as it was measured in different ways.")
+            continue
+        scorer = _pooling_scorer(column.metric, first)
+        found = _pooled(pairs, column, scorer) if scorer else _mean(pairs, column)
+        if found:
+            labels = {"scenario": run.scenario, "category": column.category or None, "metric": column.metric}
+            yield found | labels | {"lower_is_better": describe(column.metric).lower_is_better}
+
+
+def _common_metrics(pair: Pair) -> set[str]:
+    return set(pair.scores_a["metric"].unique()) & set(pair.scores_b["metric"].unique())
+
+
+def _pooling_scorer(metric: str, pair: Pair) -> Scorer | None:
+    """The scorer that makes this metric of all instances at once, if their scores have what it needs."""
+    common = _common_metrics(pair)
+    able = (each for each in scorers().values() if each.pooled and each.needs and set(each.needs) <= common)
+    return None if metric in common else next((s for s in able if metric in [m.name for m in s.metrics]), None)
+
+
+def _instance_means(pair: Pair, column: Column) -> pl.DataFrame:
+    """`value_a` and `value_b` of each instance, over the trials that both answered in full."""
+    names = set.intersection(
+        *(
+            {each["name"] for each in run.perturbations if each["kind"] == column.perturbation}
+            for run in (pair.a, pair.b)
+        )
+    )
+    if column.perturbation and not names:
+        return pl.DataFrame()
+    value, failed = pl.col("value"), pl.col("error").is_not_null()
+    worst = value.max() if describe(column.metric or "").lower_is_better else value.min()
+    a, b = (
+        scores.filter(pl.col("perturbation").is_null() | pl.col("perturbation").is_in(list(names)))
+        .filter(failed | (pl.col("metric") == column.metric))
+        .group_by(_KEYS)
+        .agg(value=pl.when(~failed.any()).then(worst if column.perturbation else value.mean()))
+        .drop_nulls("value")
+        for scores in (pair.scores_a, pair.scores_b)
+    )
+    return (
+        a.join(b, on=_KEYS, suffix="_b", nulls_equal=True)
+        .sort(_KEYS)
+        .group_by("sub_split", "instance_id", maintain_order=True)
+        .agg(value_a=value.mean(), value_b=pl.col("value_b").mean())
+    )
+
+
+def _strata(frame: pl.DataFrame, run: Run) -> list[pl.DataFrame]:
+    """The parts of a run that the headline weighs equally."""
+    if frame.is_empty():
+        return []
+    return [frame] if run.pool_sub_splits else frame.partition_by("sub_split")
+
+
+def _mean(pairs: Sequence[Pair], column: Column) -> dict[str, Any] | None:
+    strata = [part for pair in pairs for part in _strata(_instance_means(pair, column), pair.a)]
+    if (n := sum(part.height for part in strata)) < 2:
+        return None
+    a, b = (
+        np.concatenate([part[name].to_numpy() * n / (part.height * len(strata)) for part in strata])
+        for name in ("value_a", "value_b")
+    )
+    least, most = describe(column.metric or "").bounds
+    test = paired_mean((b - a).round(12), most - least)
+    return {"n": n, "value_a": a.mean(), "value_b": b.mean()} | {k: float(v) for k, v in test._asdict().items()}
+
+
+def _pooled(pairs: Sequence[Pair], column: Column, scorer: Scorer) -> dict[str, Any] | None:
+    """Both models' statistics are taken on the same bootstrap draws of instances."""
+    estimates, n = [], 0
+    for pair in pairs:
+        a, b = _needs(pair.scores_a, scorer), _needs(pair.scores_b, scorer)
+        a, b = (x.join(y, on=_KEYS, how="semi", nulls_equal=True, maintain_order="left") for x, y in ((a, b), (b, a)))
+        for parts in zip(_strata(a, pair.a), _strata(b, pair.a), strict=True):
+            draws_a, draws_b = (_draws(part, scorer, column.metric or "") for part in parts)
+            if np.isfinite(draws_a[0] + draws_b[0]):
+                estimates.append((draws_a[0], draws_b[0], np.nanvar((draws_b - draws_a)[1:])))
+                n += parts[0]["instance_id"].n_unique()
+    if n < 2 * max(1, len(estimates)):
+        return None
+    value_a, value_b, variance = np.mean(estimates, axis=0)
+    test = paired_estimate(value_b - value_a, variance / len(estimates), n)
+    return {"n": n, "value_a": value_a, "value_b": value_b} | {k: float(v) for k, v in test._asdict().items()}
+
+
+def _needs(scores: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
+    """A row for each attempt, as the scorer was given. A document has an attempt for each of its windows."""
+    return (
+        scores.filter(pl.col("perturbation").is_null(), pl.col("metric").is_in(scorer.needs))
+        .with_columns(window=pl.int_range(pl.len()).over(*_KEYS, "metric"))
+        .pivot("metric", on_columns=scorer.needs, index=[*_KEYS, "window"], values="value")
+        .drop_nulls(scorer.needs)
+        .sort(*_KEYS, "window")
+    )
+
+
+def _draws(attempts: pl.DataFrame, scorer: Scorer, metric: str) -> Array:
+    """The statistic as measured, and then in each bootstrap draw, averaged over the trials."""
+    assert scorer.pooled
+    attempts = attempts.with_columns(place=pl.col("instance_id").rank("dense") - 1)
+    n = attempts["instance_id"].n_unique()
+    trials = [(scorer.pooled(trial), trial["place"].to_numpy()) for trial in attempts.partition_by("trial")]
+
+    def mean(weights: Array) -> Array:
+        undefined = np.full(len(weights), np.nan)
+        each = [statistic(weights[:, places]).get(metric, undefined) for statistic, places in trials]
+        return np.asarray(np.nanmean(each, axis=0))
+
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return np.concatenate([mean(np.ones((1, n))), *map(mean, resamples(n))])
+
+
+def _disagreements(pair: Pair) -> pl.DataFrame:
+    main = next(columns(pair.a, _common_metrics(pair)))
+    if main.metric is None:
+        return DISAGREEMENTS.to_frame()
+    change = pl.col("value_b") - pl.col("value_a")
+    return (
+        _instance_means(pair, main)
+        .filter(change.abs() > 1e-9)
+        .with_columns(
+            scenario=pl.lit(pair.a.scenario),
+            entry=pl.lit(pair.a.entry),
+            metric=pl.lit(main.metric),
+            better=pl.when((change < 0) == bool(describe(main.metric).lower_is_better))
+            .then(pl.lit("b"))
+            .otherwise(pl.lit("a")),
+        )
+        .select(DISAGREEMENTS.names())
+    )
+
+
+def _judged(differences: pl.DataFrame, alpha: float) -> pl.DataFrame:
+    adjusted = pl.Series(holm(differences["p_value"].fill_nan(1.0).to_numpy()))
+    verdict = (
+        pl.when(~pl.col("significant"))
+        .then(pl.lit("no clear difference"))
+        .when(pl.col("lower_is_better").is_null())
+        .then(pl.lit("different"))
+        .when((pl.col("difference") < 0) == pl.col("lower_is_better"))
+        .then(pl.lit("better"))
+        .otherwise(pl.lit("worse"))
+    )
+    return differences.with_columns(p_adjusted=adjusted, significant=adjusted < alpha).with_columns(verdict=verdict)
