@@ -25,10 +25,10 @@ def _score(attempt: Attempt, scoring: Scoring) -> Scores:
     if not attempt.instance.golds:
         return {}
     calibrated = scoring.adapter.method == CALIBRATED
-    scores = _choose(attempt, _likelihoods(attempt, _helm_span, "original", "calibration" if calibrated else None))
+    scores = choose(attempt, _likelihoods(attempt, _helm_span, "original", "calibration" if calibrated else None))
     if scoring.adapter.corrected:
         corrected = _likelihoods(attempt, _true_span, "corrected", "corrected_calibration" if calibrated else None)
-        scores |= {f"{name}_corrected": value for name, value in _choose(attempt, corrected).items()}
+        scores |= {f"{name}_corrected": value for name, value in choose(attempt, corrected).items()}
     return scores
 
 
@@ -46,7 +46,7 @@ def _likelihoods(attempt: Attempt, span: Span, mode: RequestMode, baseline: Requ
     return [totals[mode, index] - (totals[baseline, index] if baseline else 0.0) for index in indices]
 
 
-def _choose(attempt: Attempt, likelihoods: Sequence[float] | None) -> dict[str, float]:
+def choose(attempt: Attempt, likelihoods: Sequence[float] | None) -> dict[str, float]:
     if likelihoods is None:
         return {}
     best = max(likelihoods)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,11 @@ class Attempt:
     def response(self) -> Response:
         return self.exchanges[0][1]
 
-    @property
+    @cached_property
+    def golds(self) -> tuple[str, ...]:
+        return tuple(self.instance.golds)
+
+    @cached_property
     def ranked(self) -> list[Completion]:
         """The completions, the likeliest first."""
         return sorted(self.response.completions, key=lambda completion: -(completion.logprob or 0.0))

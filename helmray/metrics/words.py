@@ -1,12 +1,23 @@
-"""Splits text into words as NLTK's `word_tokenize` does, with no downloaded data."""
+"""Splits text into sentences and words as NLTK does, with no downloaded data."""
 
-from functools import cache
+import re
+from functools import cache, lru_cache
 from typing import Any
 
+# Letters and spaces alone need no tokenizer, but for the few contractions that NLTK splits.
+_PLAIN = re.compile(r"[A-Za-z ]*")
+_CONTRACTION = re.compile(r"cannot|gimme|gonna|gotta|lemme|wanna", re.IGNORECASE)
 
-def words(text: str) -> list[str]:
-    sentences, tokenizer = _tokenizers()
-    return [word for sentence in sentences.tokenize(text) for word in tokenizer.tokenize(sentence)]
+
+def sentences(text: str) -> list[str]:
+    return list(_tokenizers()[0].tokenize(text))
+
+
+@lru_cache(maxsize=1024)
+def words(text: str) -> tuple[str, ...]:
+    if _PLAIN.fullmatch(text) and not _CONTRACTION.search(text):
+        return tuple(text.split())
+    return tuple(word for sentence in sentences(text) for word in _tokenizers()[1].tokenize(sentence))
 
 
 @cache

@@ -1,0 +1,58 @@
+"""F1 over the classes of a labelling task."""
+
+import numpy as np
+import polars as pl
+
+from helmray.metrics.matching import normalise
+from helmray.metrics.registry import register
+from helmray.metrics.scorer import Array, Attempt, Metric, Scorer, Scores, Scoring, Statistic, one_by_one
+from helmray.prompts.adapter import JOINT
+
+
+def _note(attempt: Attempt, scoring: Scoring) -> Scores:
+    if not attempt.golds:
+        return {}
+    gold, given = attempt.golds[0], attempt.predictions(scoring.adapter)[0]
+    if lettered := scoring.adapter.method == JOINT:
+        given = given or attempt.ranked[0].text.strip()
+    else:
+        gold, given = normalise(gold, keep_articles=True), normalise(given, keep_articles=True)
+    return {"_gold_class": gold, "_given_class": given, "_lettered": lettered}
+
+
+def _f1(scores: pl.DataFrame) -> Statistic:
+    golds, givens = scores["_gold_class"].to_list(), scores["_given_class"].to_list()
+    classes = set(golds)
+    if len(classes) == 1 and not scores["_lettered"][0]:
+        # scikit-learn reads one class as a yes-or-no problem, so in HELM all wrong answers make a second.
+        givens = [each if each in classes else None for each in givens]
+    if len(classes) == 1 or scores["_lettered"][0]:
+        classes.update(givens)
+    places = {name: place for place, name in enumerate(sorted(classes, key=str))}
+    # The extra last row is the prediction of no class.
+    indicators = np.eye(len(places) + 1, len(places))
+    wanted, given = (indicators[[places.get(name, -1) for name in names]] for names in (golds, givens))
+
+    def statistic(weights: Array) -> dict[str, Array]:
+        twice_right, sizes = 2 * weights @ (wanted * given), weights @ (wanted + given)
+        return {
+            "classification_macro_f1": np.nansum(twice_right / sizes, axis=1) / (sizes > 0).sum(1),
+            "classification_micro_f1": twice_right.sum(1) / sizes.sum(1),
+        }
+
+    return statistic
+
+
+register(
+    Scorer(
+        name="classification",
+        metrics=[
+            Metric("classification_macro_f1", "The mean of each class's F1."),
+            Metric("classification_micro_f1", "F1 over all classes together."),
+        ],
+        each=one_by_one(_note),
+        pooled=_f1,
+        needs=("_gold_class", "_given_class"),
+        why_missing="the instances have no correct class",
+    )
+)

@@ -1,0 +1,91 @@
+"""Ranking passages for a query (MS MARCO), from a yes-or-no answer about each."""
+
+import math
+from collections.abc import Sequence
+
+from helmray.metrics.choices import choose
+from helmray.metrics.registry import register
+from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, one_by_one
+from helmray.records import Completion, Reference
+
+_CUTS = (1, 2, 3, 5, 10, 20)
+_LONG_CUTS = (5, 10, 20)
+
+
+def _tag(reference: Reference, name: str) -> int | None:
+    return next((int(tag[len(name) :]) for tag in reference.tags if tag.startswith(name)), None)
+
+
+def _belief(answer: Completion) -> tuple[int, float]:
+    """A sure yes comes first, then an unsure yes, an unsure no, a sure no, and any other text."""
+    said, logprob = answer.text.strip().lower(), answer.logprob or 0.0
+    return (2, logprob) if said == "yes" else (int(said == "no"), -logprob)
+
+
+def _measures(ranked: Sequence[int], judged: Sequence[int], scoring: Scoring) -> dict[str, float]:
+    """From the grades of the passages in the model's order, and of all that were judged."""
+
+    def gain(grades: Sequence[int]) -> float:
+        return sum(grade / math.log2(place + 2) for place, grade in enumerate(grades))
+
+    least = scoring.options.get("relevant_grade", 1)
+    hits = [place + 1 for place, grade in enumerate(ranked) if grade >= least]
+    first, relevant = min(hits, default=math.inf), max(1, sum(grade >= least for grade in judged))
+    measures = {f"RR@{cut}": 1 / first if first <= cut else 0.0 for cut in _LONG_CUTS}
+    for cut in _CUTS:
+        measures[f"Success@{cut}"] = float(first <= cut)
+        measures[f"Recall@{cut}"] = sum(hit <= cut for hit in hits) / relevant
+    ideal = sorted(judged, reverse=True)
+    for cut in _LONG_CUTS if scoring.options.get("ndcg") else ():
+        measures[f"NDCG@{cut}"] = gain(ranked[:cut]) / (gain(ideal[:cut]) or 1.0)
+    return measures
+
+
+def _score(attempt: Attempt, scoring: Scoring) -> Scores:
+    references = attempt.instance.references
+    answers = {query.reference_index or 0: response.completions[0] for query, response in attempt.exchanges}
+    # Without log-probabilities every yes ties, and the order would be the data set's. HELM published such orders.
+    if not scoring.model.get("imported") and any(each.logprob is None for each in answers.values()):
+        return {}
+    order = sorted(sorted(answers), key=lambda index: _belief(answers[index]), reverse=True)
+    grades = [_tag(each, "relevance=") or 0 for each in references]
+    scores = _measures([grades[index] for index in order], grades, scoring)
+    if top := scoring.options.get("valid_topk"):
+        retrieved = [grades[index] for index in order if (_tag(references[index], "rank=") or math.inf) <= top]
+        scores |= {f"{name} (topk={top})": value for name, value in _measures(retrieved, grades, scoring).items()}
+    scores |= {f"ref{index}_rank": place for place, index in enumerate(order)}
+    scores["exact_match_corrected"] = scores["Success@1"]
+    if any(each.logprob for each in answers.values()):
+        best = answers[order[0]]
+        sure = math.exp(best.logprob or 0.0)
+        scores["max_prob_corrected"] = sure if _belief(best)[0] == 2 else 1 - sure
+    return scores | _as_choices(attempt)
+
+
+def _as_choices(attempt: Attempt) -> dict[str, float]:
+    """HELM also treats the passages as choices, and divides each answer's log-probability by its passage's length."""
+    likelihoods = []
+    for query, response in sorted(attempt.exchanges, key=lambda exchange: exchange[0].reference_index or 0):
+        length, logprobs = query.request.guessed_answer_tokens, response.completions[0].logprobs
+        if not length or logprobs is None:
+            return {}
+        likelihoods.append(sum(filter(None, logprobs[-length:])) / length)
+    return choose(attempt, likelihoods)
+
+
+register(
+    Scorer(
+        name="ranking",
+        metrics=[
+            *(
+                Metric(f"RR@{k}", f"One over the rank of the first relevant passage, in the top {k}.")
+                for k in _LONG_CUTS
+            ),
+            *(Metric(f"NDCG@{k}", f"Graded relevance of the top {k}, against the best order.") for k in _LONG_CUTS),
+            *(Metric(f"Success@{k}", f"A relevant passage is in the top {k}.") for k in _CUTS),
+            *(Metric(f"Recall@{k}", f"The share of relevant passages that are in the top {k}.") for k in _CUTS),
+        ],
+        each=one_by_one(_score),
+        why_missing="the model gave no log-probabilities, which the order of the passages needs",
+    )
+)
