@@ -52,7 +52,14 @@ def _scenarios() -> list[dict[str, Any]]:
 def _models() -> list[dict[str, Any]]:
     from helmray.models.catalogue import catalogue
 
-    return [{"name": name} for name in catalogue()]
+    return [
+        {"name": entry.name, "status": entry.status, "window": entry.settings.get("max_context")}
+        | entry.model_dump(exclude={"settings", "contamination", "weights"})
+        | {key: entry.settings.get(key) for key in ("max_request", "prefix_token", "global_prefix", "input_suffix")}
+        | {"newlines": entry.settings.get("newlines", True)}
+        | {f"{level}_contamination": names for level, names in entry.contamination}
+        for entry in catalogue().values()
+    ]
 
 
 def _metrics() -> list[dict[str, Any]]:

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from helmray.errors import InputError, unknown
-from helmray.models.catalogue import catalogue
+from helmray.models.catalogue import Entry, catalogue, lookup
 from helmray.models.model import Model, get_backend
 from helmray.options import parse_options
 from helmray.validation import check_settings
+
+_CLASSIC = "gs://crfm-helm-public/classic/benchmark_output/releases/v0.4.0"
 
 
 def resolve_model(text: str, more: Mapping[str, Any] | None = None) -> Model:
@@ -28,12 +30,25 @@ def resolve_model(text: str, more: Mapping[str, Any] | None = None) -> Model:
 def _from_catalogue(name: str, options: dict[str, Any]) -> Model:
     if name.isdigit():
         raise InputError(f"-m takes a model, not a count as in helm-run. For {name} instances, write -n {name}.")
-    if name not in catalogue():
+    if name.startswith("huggingface/") and name.count("/") == 2:  # HELM's way to name any model of the Hub.
+        repository, _, revision = name.removeprefix("huggingface/").partition("@")
+        return resolve_model(f"hf:{repository}", ({"revision": revision} if revision else {}) | options)
+    if (entry := lookup(name)) is None:
         other = f"hf:{name} for {'that folder' if Path(name).is_dir() else 'a Hugging Face model'}"
         raise InputError(f"{unknown('model', name, catalogue())} Write {other}, or openai:{name} for an API.")
-    entry = catalogue()[name]
-    defaults = {"name": name, **entry["run"]}
+    if entry.runs_as is None:
+        raise _retired(entry)
+    defaults = {"name": entry.name, **entry.settings}
     if "max_context" in options:
         defaults.pop("max_request", None)
-    model = resolve_model(defaults.pop("model"), defaults | options)
-    return replace(model, facts={**{key: entry[key] for key in entry if key != "run"}, **model.facts})
+    model = resolve_model(entry.runs_as, defaults | options)
+    return replace(model, facts={**entry.facts(), **model.facts})
+
+
+def _retired(entry: Entry) -> InputError:
+    when = f" in {entry.retired_on}" if entry.retired_on else ""
+    own_copy = " For a copy of your own, write hf:FOLDER or openai:NAME,base_url=URL." * (entry.access == "open")
+    return InputError(
+        f"{entry.name} cannot be run: its API was retired{when}, and its weights {entry.weights}.{own_copy} "
+        f"To put HELM's results for it in your tables: helmray import-helm {_CLASSIC} -m {entry.name} -o DIR"
+    )

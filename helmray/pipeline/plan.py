@@ -132,6 +132,14 @@ def _for_model(task: Task, model: Model) -> Task:
 
 
 def _unsupported(task: Task, model: Model) -> str | None:
+    model_set, scenario = model.facts.get("model_set"), task.scenario
+    anyway = f"To run it anyway, name the model as {model.backend}:{model.target}"
+    if model_set in ("full", "limited") and scenario.models == "code":
+        return f"the paper gives this scenario only to its code models. {anyway}"
+    if model_set == "code" and scenario.models == "text":
+        return f"the paper gives this scenario only to its text models. {anyway}"
+    if model_set == "limited" and task.adapter.method == "ranking_binary":
+        return f"the paper does not rank passages with its limited text models. {anyway}"
     if model.no_likelihoods and task.adapter.echoes:
         lettered = f". For the lettered form, which is labelled as such, use method={JOINT}"
         return model.no_likelihoods + (lettered if task.adapter.separate else "")
