@@ -60,6 +60,8 @@ class Request:
     # Exactly the tokens to score, in place of the prompt's encoding.
     token_ids: tuple[int, ...] | None = None
     seed: int = 0
+    # Of an imported request: a digest of its answer, as a recording can hold two answers to one request.
+    recording: str | None = None
 
     def digest(self) -> str:
         return digest(
@@ -73,6 +75,7 @@ class Request:
             self.guessed_answer_tokens,
             self.token_ids,
             self.seed if self.temperature > 0 else 0,
+            *([self.recording] if self.recording else []),
         )
 
 
@@ -167,6 +170,7 @@ REQUEST_SCHEMA = pa.schema(
         "guessed_answer_tokens": pa.int32(),
         "token_ids": pa.list_(pa.int32()),
         "seed": pa.int64(),
+        "recording": pa.string(),
     }
 )
 

@@ -50,7 +50,7 @@ def score_runs(store: Store, runs: Sequence[Run], cluster: Cluster, stopped: Map
     jobs, queries = _jobs(store, runs, stopped or {}), 0
     for job in jobs:
         queries += job.index.height
-        if queries > _WORTH_SPREADING:
+        if queries > _WORTH_SPREADING and len(runs) > 1:
             for _ in cluster.spread(score_run, chain([job], jobs)):
                 pass
         else:
