@@ -1,0 +1,75 @@
+"""The commands that read and write HELM's result folders."""
+
+import logging
+from typing import Annotated
+
+import typer
+
+from helmray.cli import options
+from helmray.errors import InputError
+
+commands = typer.Typer()
+log = logging.getLogger("helmray")
+
+
+@commands.command("import-helm", epilog="Example: helmray import-helm benchmark_output/runs/v1 -o results")
+def import_helm(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help="Run folders, folders above them, or URLs of runs, suites or releases."),
+    ],
+    out: options.Out = None,
+    models: Annotated[
+        list[str] | None, typer.Option("-m", "--model", metavar="MODEL", help="Only this model's runs. Repeatable.")
+    ] = None,
+    matching: Annotated[
+        list[str] | None, typer.Option("--match", metavar="TEXT", help="Only runs whose name holds this. Repeatable.")
+    ] = None,
+    stats_only: Annotated[
+        bool, typer.Option("--stats-only", help="Take HELM's figures as published, and read no completions.")
+    ] = False,
+    data_dir: options.DataDir = None,
+    toxicity: options.Toxicity = None,
+    allow_code_execution: options.AllowCode = False,
+    address: options.Address = None,
+) -> None:
+    """Stores the prompts and completions of HELM's runs, and scores them. Calls no model."""
+    from helmray.analysis.tables import read_table
+    from helmray.helm_files.folders import find_folders
+    from helmray.helm_files.importing import ImportSettings, import_folders
+    from helmray.metrics.toxicity import check_classifier
+    from helmray.pipeline.cluster import Cluster
+    from helmray.pipeline.publish import publish
+    from helmray.pipeline.score import score_runs
+    from helmray.report.terminal import print_headline
+    from helmray.store import Store
+    from helmray.suite import Suite
+
+    check_classifier(toxicity := toxicity or Suite.model_fields["toxicity"].default)
+    if data_dir is not None and not data_dir.expanduser().is_dir():
+        raise InputError(f"--data-dir: {data_dir} is not a folder.")
+    folders = [folder for path in paths for folder in find_folders(path)]
+    settings = ImportSettings(
+        models=models or (),
+        matching=matching or (),
+        stats_only=stats_only,
+        data_dir=data_dir,
+        toxicity=toxicity,
+        allow_code_execution=allow_code_execution,
+    )
+    store = Store.open(out or "results", create=True)
+    done = import_folders(folders, store, settings)
+    if not done.runs and not done.published and not done.skipped:
+        raise InputError(f"None of the {len(folders):,} runs is of the model or has the name that you asked for.")
+    with Cluster(store, address) as cluster:
+        score_runs(store, done.runs, cluster)
+    publish(store)
+    if done.runs or done.published:
+        print_headline(read_table(store, "headline"))
+    if done.unanswered:
+        log.error(f"HELM recorded no answer to {done.unanswered:,} requests. Their cells are marked incomplete.")
+    log.info(
+        f"Runs: {len(done.runs):,} scored from their completions, {len(done.published):,} taken as published, "
+        f"{len(done.skipped):,} skipped. Results are in {store.files.shown('')}"
+    )
+    raise typer.Exit(3 if done.skipped or done.unanswered else 0)

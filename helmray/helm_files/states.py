@@ -1,0 +1,148 @@
+"""Converts the records of `scenario_state.json`, in every version, to ours."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+from helmray.prompts.window import Ruler
+from helmray.records import Completion, Failure, FinishReason, Instance, Query, Reference, Request, Response, Split
+
+# They name the files that a perturbation read, or say how a statistic was made. Neither says what was done to a text.
+_NOT_SETTINGS = ("name", "robustness", "fairness", "computed_on", "mapping_file_path", "name_file_path")
+# At temperature 0, HELM's Hugging Face client records 0 for a token, or log(1/j) where j tokens tied.
+_TIES = [-math.log(tied) for tied in range(1, 9)]
+
+
+def read_perturbation(description: Mapping[str, Any]) -> dict[str, Any]:
+    """As `Run.perturbations` has them."""
+    kind = next((each for each in ("robustness", "fairness") if description.get(each)), "other")
+    settings = {key: value for key, value in description.items() if key not in _NOT_SETTINGS}
+    return {"name": _text(description["name"]), "kind": kind, "settings": settings}
+
+
+def read_instance(record: Mapping[str, Any], name: str, perturbation: str | None) -> Instance:
+    references = tuple(
+        Reference(
+            _content(each["output"]),
+            "correct" in each["tags"],
+            tuple(_text(tag) for tag in each["tags"] if tag != "correct"),
+        )
+        for each in record["references"]
+    )
+    split, sub_split = record.get("split") or "test", record.get("sub_split")
+    if split not in get_args(Split):
+        raise ValueError(f'an instance has the unknown split "{split}"')
+    return Instance(_content(record["input"]), references, split, sub_split and _text(sub_split), name, perturbation)
+
+
+def read_query(
+    state: Mapping[str, Any], instance: Instance, result: Response | Failure, separate: bool, ruler: Ruler
+) -> Query:
+    sent, index = state["request"], state.get("reference_index")
+    prompt, echo = _text(sent["prompt"]), bool(sent.get("echo_prompt"))
+    echoed = result.completions[0].tokens if echo and isinstance(result, Response) else ()
+    start = guess = None
+    if separate:
+        choice = instance.references[state["reference_index"]].text
+        start = max(0, len(prompt) - len(choice))
+        # HELM encodes the answer alone, after a space. Without the tokenizer, the echoed tokens show how many that is.
+        guess = max(1, ruler.count(" " + choice)) if ruler.has_tokenizer else tokens_covering(echoed, " " + choice)
+    if state.get("request_mode") not in (None, "original", "calibration"):
+        raise ValueError(f'a request has the unknown mode "{state["request_mode"]}"')
+    request = Request(
+        prompt,
+        max_tokens=int(sent.get("max_tokens", 100)),
+        temperature=float(sent.get("temperature", 1.0)),
+        num_completions=int(sent.get("num_completions", 1)),
+        stop_sequences=tuple(map(_text, sent.get("stop_sequences") or ())),
+        echo=echo,
+        answer_start=start,
+        guessed_answer_tokens=guess,
+    )
+    return Query(
+        instance,
+        request,
+        int(state["train_trial_index"]),
+        None if index is None else int(index),
+        state.get("request_mode"),
+        # The first releases had another name for the one, and had no field for the other.
+        num_examples=int(state.get("num_train_instances", state.get("num_in_context_examples", 0))),
+        truncated=bool(state.get("prompt_truncated", state.get("input_truncated"))),
+        num_prompt_tokens=_count(prompt, instance, ruler) if ruler.has_tokenizer else len(echoed) or None,
+        num_conditioning_tokens=int(state.get("num_conditioning_tokens", 0)),
+    )
+
+
+def read_result(state: Mapping[str, Any]) -> Response | Failure:
+    """A refusal that HELM recorded as an empty completion stays one, as that is what HELM scored."""
+    result = state.get("result") or {}
+    if not result.get("completions"):
+        return Failure(str(result.get("error") or "HELM recorded no answer"))
+    seconds, size = result.get("request_time"), 1
+    if result.get("batch_size") is not None:
+        seconds, size = result.get("batch_request_time", seconds), int(result["batch_size"])
+    echo = bool(state["request"].get("echo_prompt"))
+    completions = [_completion(each, echo) for each in result["completions"]]
+    return Response(completions, None if seconds is None else float(seconds), size)
+
+
+def has_logprobs(request: Request, response: Response) -> bool:
+    """Whether it holds a real log-probability. Where an API gives none, HELM writes zeros."""
+    fillers = _TIES if request.temperature < 1e-3 and not request.echo else [0.0]
+    return any(
+        value and not any(math.isclose(value, filler, abs_tol=1e-6) for filler in fillers)
+        for each in response.completions
+        for value in each.logprobs or [each.logprob]
+    )
+
+
+def tokens_covering(tokens: Sequence[str], ending: str) -> int:
+    """How many final tokens it takes to spell an ending. Old APIs wrote a part of a character as `bytes:\\xe2`."""
+    left = len(ending.encode(errors="replace"))
+    for count, token in enumerate(reversed(tokens), 1):
+        if token.startswith("bytes:"):
+            left -= len(token) - len("bytes:") - 3 * token.count("\\x")
+        else:  # A part of a character is a byte at least, and SentencePiece's mark stands for a space.
+            left -= len(token.replace("\ufffd", "?").replace("\u2581", " ").encode(errors="replace"))
+        if left <= 1:  # The space before it may be missing from a token's text.
+            alone = left == 1 and count < len(tokens) and tokens[-count - 1] == " "
+            if alone or left < 1 or not any(each.startswith((" ", "\u2581")) for each in tokens):
+                return count + alone
+    return max(1, len(tokens))
+
+
+def _completion(record: Mapping[str, Any], echo: bool) -> Completion:
+    text, total = _text(record["text"]), float(record.get("logprob") or 0.0)
+    tokens = [_text(token["text"]) for token in record["tokens"]]
+    values = [float(token.get("logprob") or 0.0) for token in record["tokens"]]
+    logprobs: list[float | None] = [None, *values[1:]] if echo and values[:1] == [0.0] else [*values]
+    reason = record.get("finish_reason")
+    reason = reason.get("reason") if isinstance(reason, dict) else reason
+    unknown = bool(text) and not tokens
+    return Completion(
+        text,
+        tokens,
+        None if unknown else logprobs,
+        # Some clients recorded each token's log-probability, and left the total at 0.
+        total or (None if unknown else math.fsum(values)),
+        reason if reason in get_args(FinishReason) else "unknown",
+        reasoning=_content(record["thinking"]) if record.get("thinking") else None,
+    )
+
+
+def _count(prompt: str, instance: Instance, ruler: Ruler) -> int | None:
+    """The examples before the instance are the same in many prompts, and the ruler encodes them only once."""
+    cut = prompt.rfind(instance.input[:200]) if instance.input else -1
+    return ruler.fit(["", prompt[:cut]], prompt[cut:], 0, False).num_tokens if cut > 0 else ruler.count(prompt)
+
+
+def _content(value: Any) -> str:
+    """v0.1.0 wrote a plain string where later versions write an object."""
+    return _text((value.get("text") or "") if isinstance(value, dict) else value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"it has {type(value).__name__} where HELM writes text")
+    # Half a surrogate pair is valid in JSON, but no tokenizer or Parquet file takes it.
+    return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
