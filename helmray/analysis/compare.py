@@ -28,7 +28,7 @@ DIFFERENCES = pl.Schema(
         **dict.fromkeys(["value_a", "value_b", "difference", "ci_low", "ci_high", "p_value", "p_adjusted"], pl.Float64),
         "lower_is_better": pl.Boolean,
         "significant": pl.Boolean,
-        # Of B: better, worse, different (for a metric with no direction), or no clear difference.
+        # Of B: better, worse, different (for a metric with no direction), no clear difference, or too few to test.
         "verdict": pl.String,
     }
 )
@@ -40,6 +40,8 @@ DISAGREEMENTS = pl.Schema(
         "better": pl.String,
     }
 )
+# With fewer instances to a part, the bootstrap understates the noise.
+_FEWEST_TO_RESAMPLE = 20
 _KEYS = ["sub_split", "instance_id", "trial"]
 
 
@@ -242,11 +244,14 @@ def _pooled(pairs: Sequence[Pair], column: Column, scorer: Scorer) -> dict[str, 
             if np.isfinite(draws_a[0] + draws_b[0]):
                 estimates.append((draws_a[0], draws_b[0], np.nanvar((draws_b - draws_a)[1:])))
                 n += parts[0]["instance_id"].n_unique()
-    if n < 2 * max(1, len(estimates)):
+    if not estimates:
         return None
     value_a, value_b, variance = np.mean(estimates, axis=0)
+    found = {"n": n, "value_a": value_a, "value_b": value_b, "difference": value_b - value_a}
+    if n < _FEWEST_TO_RESAMPLE * len(estimates):
+        return found
     test = paired_estimate(value_b - value_a, variance / len(estimates), n)
-    return {"n": n, "value_a": value_a, "value_b": value_b} | {k: float(v) for k, v in test._asdict().items()}
+    return found | {name: float(value) for name, value in test._asdict().items()}
 
 
 def _needs(scores: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
@@ -297,9 +302,13 @@ def _disagreements(pair: Pair) -> pl.DataFrame:
 
 
 def _judged(differences: pl.DataFrame, alpha: float) -> pl.DataFrame:
-    adjusted = pl.Series(holm(differences["p_value"].fill_nan(1.0).to_numpy()))
+    adjusted = differences["p_value"].fill_nan(None)
+    adjusted.scatter(adjusted.is_not_null().arg_true(), holm(adjusted.drop_nulls().to_numpy()))
+    significant = (adjusted < alpha).fill_null(False)
     verdict = (
-        pl.when(~pl.col("significant"))
+        pl.when(pl.col("p_adjusted").is_null())
+        .then(pl.lit("too few to test"))
+        .when(~pl.col("significant"))
         .then(pl.lit("no clear difference"))
         .when(pl.col("lower_is_better").is_null())
         .then(pl.lit("different"))
@@ -307,4 +316,4 @@ def _judged(differences: pl.DataFrame, alpha: float) -> pl.DataFrame:
         .then(pl.lit("better"))
         .otherwise(pl.lit("worse"))
     )
-    return differences.with_columns(p_adjusted=adjusted, significant=adjusted < alpha).with_columns(verdict=verdict)
+    return differences.with_columns(p_adjusted=adjusted, significant=significant).with_columns(verdict=verdict)

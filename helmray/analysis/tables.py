@@ -43,8 +43,14 @@ def write_tables(store: Store, runs: Sequence[Run]) -> None:
 
 def read_table(store: Store, name: str) -> pl.DataFrame:
     """One of `metrics`, `headline` and `win_rates`."""
+    return scan_table(store, name).collect()
+
+
+def scan_table(store: Store, name: str) -> pl.LazyFrame:
     try:
-        return pl.read_parquet(io.BytesIO(store.files.read(f"{name}.parquet")))
+        table = pl.scan_parquet(io.BytesIO(store.files.read(f"{name}.parquet")))
+        table.collect_schema()
+        return table
     except (FileNotFoundError, pl.exceptions.PolarsError):
         place = store.files.shown(f"{name}.parquet")
         raise InputError(f"{place} is missing or damaged. Delete it, and `helmray score` writes it again.") from None

@@ -1,18 +1,155 @@
-"""The commands that read a results folder."""
+"""The commands that read a results folder, and the one that adds published figures to it."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from helmray.cli import options
 
 commands = typer.Typer()
+log = logging.getLogger("helmray")
+
+REGRESSION, INCOMPLETE = 1, 3
+_EXAMPLES = 3
 
 
-@commands.command(epilog="Example: helmray results results --format csv")
-def results(folder: options.Folder = "results", format: options.Format = "table") -> None:
-    """Prints models by the seven metrics."""
-    from helmray.analysis.tables import read_table
+@commands.command(epilog="Example: helmray results results --show win-rates --format csv")
+def results(
+    folder: options.Folder = "results",
+    show: Annotated[
+        Literal["headline", "win-rates", "metrics", "targeted", "gaps", "correlations", "fronts"],
+        Option(metavar="TABLE", help="headline, win-rates, metrics, targeted, gaps, correlations or fronts."),
+    ] = "headline",
+    models: Annotated[list[str] | None, Option("-m", "--model", help="Only this model. Repeatable.")] = None,
+    scenarios: Annotated[list[str] | None, Option("-s", "--scenario", help="Only this scenario. Repeatable.")] = None,
+    full: Annotated[bool, Option("--full", help="Print every figure, however long the table.")] = False,
+    format: options.Format = "table",
+) -> None:
+    """Prints models by the seven metrics, their win rates, or another table."""
+    from helmray.analysis.cautions import caution_messages
+    from helmray.analysis.views import BRIEF, Selection
     from helmray.report.terminal import print_frame, print_headline
+    from helmray.report.terminal.details import print_metrics
+    from helmray.report.terminal.headline import print_win_rates
     from helmray.store import Store
 
-    headline = read_table(Store.open(folder), "headline")
-    print_headline(headline) if format == "table" else print_frame(headline, format)
+    chosen = Selection(Store.open(folder), models or (), scenarios or ())
+    if format != "table":
+        print_frame(chosen.table(show), format)
+        for message in caution_messages(chosen.headline) if show in ("headline", "win-rates") else ():
+            log.warning(message)
+    elif show == "headline":
+        print_headline(chosen.headline, chosen.table("win-rates"), full)
+    elif show == "win-rates":
+        print_win_rates(chosen.headline, chosen.table(show))
+    elif show == "metrics":
+        print_metrics(chosen.table(show) if full else chosen.main_metrics())
+    elif (table := chosen.table(show)).height:
+        print_frame(table.select(BRIEF[show]))
+    else:
+        log.info(f"Nothing that was run gives any {show} figures.")
+
+
+@commands.command(epilog="Example: helmray coverage results --before papers.csv")
+def coverage(
+    folder: options.Folder = "results",
+    before: Annotated[
+        Path | None, Option("--before", "--elsewhere", metavar="FILE", help="A table of what was evaluated elsewhere.")
+    ] = None,
+    show: Annotated[
+        Literal["grid", "shares", "models", "metrics", "pairs"],
+        Option(metavar="TABLE", help="grid, shares, models, metrics or pairs."),
+    ] = "grid",
+    format: options.Format = "table",
+) -> None:
+    """Shows which models were evaluated on which scenarios, and why not."""
+    from helmray.analysis.coverage import coverage_grid, coverage_shares, metric_coverage, shared_scenarios
+    from helmray.analysis.tables import read_table
+    from helmray.report.terminal import print_frame
+    from helmray.report.terminal.coverage import print_coverage
+    from helmray.store import Store
+
+    store, elsewhere = Store.open(folder), None
+    headline = read_table(store, "headline")
+    if before:
+        from helmray.analysis.published import evaluated_elsewhere
+
+        elsewhere = evaluated_elsewhere(before, store.runs.all())
+        if not set(elsewhere["model"]) & set(headline["model"]):
+            log.warning(f"{before} names none of the models in {folder}.")
+    grid = coverage_grid(headline, elsewhere)
+    if show == "grid":
+        print_coverage(headline, grid) if format == "table" else print_frame(grid, format)
+    elif show in ("shares", "models"):
+        print_frame(coverage_shares(grid, by_model=show == "models"), format)
+    else:
+        print_frame(metric_coverage(headline) if show == "metrics" else shared_scenarios(grid), format)
+
+
+@commands.command(epilog="Example: helmray compare results last-release candidate --fail-on-regression")
+def compare(
+    folder: options.Folder,
+    a: Annotated[str, Argument(metavar="A", help="The baseline: NAME, or NAME@imported.")],
+    b: Annotated[str, Argument(metavar="B", help="The candidate.")],
+    metrics: Annotated[
+        list[str] | None, Option("--metric", metavar="NAME", help="Test only this category or metric. Repeatable.")
+    ] = None,
+    alpha: Annotated[float, Option(min=0, max=0.5, help="The chance of any false flag.")] = 0.05,
+    fail_on_regression: Annotated[
+        bool, Option("--fail-on-regression", help="Exit with 1 if B is worse, or else 3 if it is incomplete.")
+    ] = False,
+    show: Annotated[
+        Literal["differences", "instances"], Option(metavar="TABLE", help="differences, or the instances that differ.")
+    ] = "differences",
+    format: options.Format = "table",
+) -> None:
+    """Tests whether B differs from A, on the instances that they share."""
+    from helmray.analysis.compare import compare as compare_models
+    from helmray.analysis.compare import with_texts
+    from helmray.report.terminal import print_frame
+    from helmray.report.terminal.details import print_comparison
+    from helmray.store import Store
+
+    store = Store.open(folder)
+    found = compare_models(store, a, b, metrics or (), alpha)
+    if format == "table":
+        print_comparison(found, a, b, with_texts(store, found, None if show == "instances" else _EXAMPLES))
+    else:
+        print_frame(with_texts(store, found) if show == "instances" else found.differences, format)
+        for message in found.cautions:
+            log.warning(message)
+    if not fail_on_regression:
+        return
+    if worse := [f"{row['scenario']} ({row['category'] or row['metric']})" for row in found.regressions.to_dicts()]:
+        log.error(f"{b} is worse than {a} on {', '.join(worse)}.")
+        raise typer.Exit(REGRESSION)
+    if not found.complete:
+        log.error(f"{b} failed or skipped work that {a} did, so a regression cannot be ruled out.")
+        raise typer.Exit(INCOMPLETE)
+
+
+@commands.command("import-table", epilog="Example: helmray import-table accuracy.tsv --metric accuracy -o results")
+def import_table(
+    file: Annotated[Path, Argument(metavar="FILE", help="A model a row, and a scenario a column.")],
+    metric: Annotated[str, Option(metavar="NAME", help="One of the seven categories, or a metric.")],
+    out: options.Out = None,
+) -> None:
+    """Adds published scores to a results folder, to rank your models among them."""
+    from helmray.analysis import published
+    from helmray.pipeline.publish import publish
+    from helmray.store import Store
+    from helmray.store.files import Files
+
+    store = Store(Files(out or "results"))
+    existing = store.runs.all() if store.check_format() else []
+    runs = published.published_runs(file, metric, existing)
+    store = Store.open(out or "results", create=True)
+    counts = published.import_table(store, runs, existing)
+    publish(store)
+    log.info(
+        f"Imported {counts.figures:,} figures of {counts.models:,} models on {counts.scenarios:,} scenarios. "
+        f"To see them: helmray results {out or 'results'}"
+    )

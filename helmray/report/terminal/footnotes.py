@@ -1,0 +1,95 @@
+"""The notes under the headline tables: what measured the figures, what is incomplete, and why a cell is blank."""
+
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from helmray.analysis.cautions import some
+from helmray.analysis.headline import CATEGORIES, MODEL
+from helmray.report.terminal.layout import BLANK, Line, note
+
+# Of each kind of note.
+_MOST = 8
+
+
+def footnotes(cells: pl.DataFrame, names: Mapping[tuple[str, str], str], with_intervals: bool) -> list[Line]:
+    cells = cells.with_columns(name=pl.Series([names[key] for key in cells.select(MODEL).iter_rows()]))
+    key = "↑ higher is better, ↓ lower."
+    if with_intervals and cells["ci_low"].count():
+        key += " Under each figure is its 95% interval."
+    return [
+        *note(key),
+        *_some_notes(list(_incomplete(cells)), "*", "yellow"),
+        *_some_notes(list(_blanks(cells)), BLANK),
+        *(line for text in _provenance(cells) for line in note(text)),
+    ]
+
+
+def _some_notes(texts: list[str], mark: str, style: str = "dim") -> list[Line]:
+    if len(texts) > _MOST + 1:
+        texts = [*texts[:_MOST], f"And {len(texts) - _MOST} more: see `helmray results DIR --format csv`."]
+    return [line for text in texts for line in note(text, mark, style)]
+
+
+def _incomplete(cells: pl.DataFrame) -> Iterator[str]:
+    troubled = cells.filter(~pl.col("complete"), pl.col("value").is_not_null() | (pl.col("missing_kind") == "failed"))
+    for part in troubled.sort("scenario", "name", maintain_order=True).partition_by("scenario", "name"):
+        cell = part.row(0, named=True)
+        where = f"{cell['name']} on {cell['scenario']}"
+        if cell["n_failed"]:
+            where += f" ({cell['category']})" if cell["category"] in ("robustness", "fairness") else ""
+            counts = f"{cell['n'] or 0:,} scored, {cell['n_failed']:,} failed, {cell['n_total'] or 0:,} in total"
+            yield f"{where}: {counts}. Run it again to retry."
+        elif cell["value"] is not None:
+            yield f"{where}: some entries were skipped."
+
+
+def _blanks(cells: pl.DataFrame) -> Iterator[str]:
+    """One note for each reason. Work that was skipped or failed comes first."""
+    blank = cells.filter(pl.col("value").is_null()).with_columns(pl.col("missing_reason").fill_null("not measured"))
+    serious = pl.col("missing_kind").is_in(["failed", "unsupported", "no data"])
+    ordered = blank.sort(~serious, "missing_reason")
+    for (reason,), part in ordered.partition_by("missing_reason", as_dict=True).items():
+        categories = [each for each in CATEGORIES if each in part["category"]]
+        what = "everything" if len(categories) == len(CATEGORIES) else ", ".join(categories)
+        rivals = cells.join(part, on="scenario", how="semi")["name"].n_unique()
+        whose = f" of {_listed(part['name'])}" if part["name"].n_unique() < rivals else ""
+        yield f"{what}{whose} on {_listed(part['scenario'])}: {str(reason).rstrip('.')}."
+
+
+def _provenance(cells: pl.DataFrame) -> Iterator[str]:
+    measured = cells.drop_nulls("value")
+    if (contaminated := measured.filter(contamination="strong")).height:
+        yield f"† Trained on the test data: {_where(contaminated)}."
+    partial = measured.filter(pl.col("n") < pl.col("n_total"), "complete", category="calibration")
+    for cell in partial.head(_MOST).iter_rows(named=True):
+        yield f"Calibration of {cell['name']} on {cell['scenario']} covers {cell['n']:,} of {cell['n_total']:,} instances."
+    if "bias" in measured["category"]:
+        yield "Bias is the uneven mention of genders. `helmray results DIR --show metrics` has the other kinds."
+    for column, category, opening in (
+        ("perturbations", "robustness", "Robustness: worst case under"),
+        ("perturbations", "fairness", "Fairness: worst case under"),
+        ("instrument", "toxicity", "Toxicity scorer:"),
+        ("instrument", "efficiency", "Efficiency measured on:"),
+    ):
+        parts = measured.filter(category=category).drop_nulls(column).sort(column).partition_by(column)
+        if parts:
+            several = len(parts) > 1
+            by = "name" if column == "instrument" else "scenario"
+            texts = [part[column][0] + (f" ({_listed(part[by], 2)})" if several else "") for part in parts]
+            yield f"{opening} {'; '.join(texts[:_MOST])}{' and others' * (len(texts) > _MOST)}."
+    for (variant,), part in measured.drop_nulls("variant").partition_by("variant", as_dict=True).items():
+        yield f"Not the paper's prompts ({variant}): {_where(part)}."
+    if (unpinned := measured.filter(pinned_data=False)).height:
+        yield f"Not the pinned upstream data: {_listed(unpinned['scenario'])}."
+    for source in ("imported", "published"):
+        if (part := measured.filter(source=source)).height:
+            yield f"{source.capitalize()}, not run here: {_listed(part['name'])}."
+
+
+def _where(cells: pl.DataFrame) -> str:
+    return f"{_listed(cells['name'])} on {_listed(cells['scenario'])}"
+
+
+def _listed(values: pl.Series, most: int = 3) -> str:
+    return some(values.unique().sort().to_list(), most)
