@@ -1,5 +1,6 @@
 """The `name:key=value,key=value` syntax of HELM's run entries, which models and files use too."""
 
+import re
 from collections.abc import Mapping
 
 from helmray.errors import InputError
@@ -14,6 +15,21 @@ def parse_options(text: str, where: str) -> dict[str, str]:
             raise InputError(f'{where}: "{pair}" is not of the form key=value.')
         options[key.strip()] = value
     return options
+
+
+def parse_model_options(text: str, where: str) -> dict[str, str]:
+    """Also takes a mapping as a value, `key={...}`, in which commas do not split."""
+    mappings = {}
+    while found := re.search(r"(?:^|,)\s*(headers|extra_body)=(?=\{)", text):
+        depth = 0
+        for mark in re.compile(r"\"(?:\\.|[^\"\\])*\"|[{}]").finditer(text, found.end()):
+            if not (depth := depth + {"{": 1, "}": -1}.get(mark[0], 0)):
+                break
+        else:  # The text is not quoted back, as it may hold a key.
+            raise InputError(f"{where}: the braces of {found[1]} are not closed. Put the whole model in single quotes.")
+        mappings[found[1]] = text[found.end() : mark.end()]
+        text = (text[: found.start()] + text[mark.end() :]).removeprefix(",")
+    return parse_options(text, where) | mappings
 
 
 def parse_entry(entry: str) -> tuple[str, dict[str, str]]:

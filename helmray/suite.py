@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
 
 from helmray.errors import InputError, unknown
 from helmray.helm_files.conf import read_conf
@@ -42,6 +42,8 @@ class Suite(BaseModel):
     headline: Literal["helm", "corrected"] = "helm"
     toxicity: str = "alt-profanity-check"
     allow_code_execution: bool = False
+    # US dollars that one invocation may spend on API models.
+    max_cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     out: str = "results"
     data_dir: Path | None = None
     address: str | None = None

@@ -40,6 +40,9 @@ Refresh = Annotated[
 Priority = Annotated[int | None, Option("--priority", help="Of a .conf file, keep entries up to this priority.")]
 Toxicity = Annotated[str | None, Option("--toxicity", metavar="SCORER", help="The toxicity scorer, or `none`.")]
 AllowCode = Annotated[bool, Option("--allow-code-execution", help="Run generated programs, in a sandbox.")]
+MaxCost = Annotated[
+    float | None, Option("--max-cost", metavar="USD", min=0, help="Stop API models before they would cost more.")
+]
 Folder = Annotated[str, Argument(metavar="DIR", help="A results folder or URI.")]
 Format = Annotated[Literal["table", "json", "csv", "md"], Option("--format", help="How to print it.")]
 

@@ -31,6 +31,7 @@ def run(
     priority: options.Priority = None,
     toxicity: options.Toxicity = None,
     allow_code_execution: options.AllowCode = False,
+    max_cost: options.MaxCost = None,
 ) -> None:
     """Evaluates models. What is already stored is not run again."""
     from helmray.analysis.tables import read_table
@@ -41,6 +42,7 @@ def run(
     from helmray.suite import load_suite
 
     given = {"models": models, "scenarios": scenarios, "max_instances": max_instances, "trials": trials, "out": out}
+    given["max_cost"] = max_cost
     scoring = {"toxicity": toxicity, "allow_code_execution": allow_code_execution or None}
     settings = load_suite(suite, {**given, **scoring, "data_dir": data_dir, "address": address}, priority)
     try:
@@ -53,6 +55,9 @@ def run(
         ) from None
     store, counts = Store.open(settings.out), summary.requests
     print_headline(read_table(store, "headline"))
+    for name, model in summary.models.items():
+        if model.usage and model.usage.calls:
+            log.info(f"{name}: {model.usage}")
     log.info(
         f"{counts.planned:,} requests: {counts.executed:,} executed, {counts.reused:,} reused, "
         f"{counts.failed:,} failed. Results are in {store.files.shown('')}"
@@ -75,7 +80,7 @@ def plan(
     prompts: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every request as JSON Lines.")] = None,
     format: options.Format = "table",
 ) -> None:
-    """Counts a run's requests and tokens. Loads no weights and calls no API."""
+    """Counts a run's requests and tokens, and prices them. Loads no weights and calls no API."""
     from helmray.pipeline.preview import preview
     from helmray.report.terminal import print_frame
     from helmray.suite import load_suite

@@ -61,7 +61,7 @@ class Backend:
     fetch: Callable[[Model], None] = lambda model: None
 
 
-_BUILT_IN = {"hf": "helmray.models.local.backend"}
+_BUILT_IN = {"hf": "helmray.models.local.backend", "openai": "helmray.models.api.backend"}
 _BACKENDS: dict[str, Backend] = {}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from helmray.errors import InputError, unknown
 from helmray.models.catalogue import Entry, catalogue, lookup
 from helmray.models.model import Model, get_backend
-from helmray.options import parse_options
+from helmray.options import parse_model_options
 from helmray.validation import check_settings
 
 _CLASSIC = "gs://crfm-helm-public/classic/benchmark_output/releases/v0.4.0"
@@ -17,7 +17,7 @@ _CLASSIC = "gs://crfm-helm-public/classic/benchmark_output/releases/v0.4.0"
 def resolve_model(text: str, more: Mapping[str, Any] | None = None) -> Model:
     """`text` is a catalogue name or `KIND:TARGET`, then any `,key=value`. A suite gives its keys as `more`."""
     head, _, typed = text.strip().partition(",")
-    options: dict[str, Any] = {**parse_options(typed, head), **(more or {})}
+    options: dict[str, Any] = {**parse_model_options(typed, head), **(more or {})}
     if ":" not in head:
         return _from_catalogue(head, options)
     kind, _, target = head.partition(":")

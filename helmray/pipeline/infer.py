@@ -7,7 +7,9 @@ from contextlib import closing
 from typing import Any
 
 from helmray.errors import HelmrayError, first_line
+from helmray.models.api.backend import ApiModel
 from helmray.models.model import Model, get_backend
+from helmray.pipeline.api_pool import ApiPools
 from helmray.pipeline.blocks import Backlog
 from helmray.pipeline.cluster import Cluster
 from helmray.pipeline.datasets import Outcome, Pools
@@ -18,11 +20,13 @@ from helmray.progress import Progress
 log = logging.getLogger("helmray")
 
 
-def infer(work: Sequence[tuple[Model, Backlog]], cluster: Cluster, progress: Progress) -> dict[str, str]:
+def infer(
+    work: Sequence[tuple[Model, Backlog]], cluster: Cluster, progress: Progress, apis: ApiPools
+) -> dict[str, str]:
     """Returns, by model id, why each model that stopped early did."""
     progress.stage("starting Ray")
     nodes = cluster.nodes()
-    placements = {model.id: place(model, nodes) for model, _ in work}
+    placements = {model.id: place(model, nodes) for model, _ in work if not isinstance(model, ApiModel)}
     stopped: dict[str, str] = {}
     fatal: list[str] = []
     pools, queue = Pools(), Queue(nodes)
@@ -59,19 +63,22 @@ def infer(work: Sequence[tuple[Model, Backlog]], cluster: Cluster, progress: Pro
                 stop(model, str(error))
                 continue
         progress.add(model.name, backlog.missing.height, backlog.cost)
-        queue.join(model.name, placements[model.id])
-        outcomes: Iterator[Outcome] = run_local(
-            model, placements[model.id], backlog, queue, pools, cluster.invocation, progress
-        )
+        outcomes: Iterator[Outcome]
+        if isinstance(model, ApiModel):
+            outcomes = apis.run(model, backlog, pools, cluster.invocation, progress)
+        else:
+            queue.join(model.name, placements[model.id])
+            outcomes = run_local(model, placements[model.id], backlog, queue, pools, cluster.invocation, progress)
         threads.append(threading.Thread(target=drain, args=(model, outcomes), daemon=True))
     progress.stage("running")
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        pools.stop()
+    with apis.limiting([model for model, _ in work]):
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        finally:
+            pools.stop()
     if fatal:
         raise HelmrayError(fatal[0])
     return stopped

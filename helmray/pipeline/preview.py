@@ -16,6 +16,7 @@ from helmray.models.model import get_backend
 from helmray.pipeline.blocks import Backlog
 from helmray.pipeline.grid import resolve_grid
 from helmray.pipeline.plan import plan_runs
+from helmray.pipeline.pricing import price
 from helmray.pipeline.run import announce, backlog_of, named
 from helmray.records import Query
 from helmray.store import Run, Store
@@ -41,7 +42,8 @@ def preview(suite: Suite, refresh: Sequence[str] = (), prompts: Path | None = No
         for model in grid.models:
             own = [run for run in runs if run.model == model.name]
             rows.append({"model": model.name, "entries": sum(not run.skipped for run in own)})
-            rows[-1] |= _amounts(backlog_of(store, ids[model.name], own))
+            backlog = backlog_of(store, ids[model.name], own)
+            rows[-1] |= _amounts(backlog) | {"price": price(model, backlog, store.plans)}
     return pl.DataFrame(rows, infer_schema_length=None), runs
 
 

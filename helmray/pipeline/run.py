@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from helmray.errors import unknown
 from helmray.models.model import Model
+from helmray.pipeline.api_pool import ApiPools
 from helmray.pipeline.blocks import Backlog
 from helmray.pipeline.cluster import Cluster
 from helmray.pipeline.grid import resolve_grid
@@ -27,6 +28,7 @@ def run_suite(suite: Suite, refresh: Sequence[str] = (), progress: Progress | No
     started, progress = time.time(), progress or Progress()
     grid = resolve_grid(suite)
     renewed = {model.id for name in refresh for model in named(name, grid.models)}
+    apis = ApiPools(grid.models, suite.max_cost)
     store = Store.open(suite.out, create=True)
 
     with Cluster(store, suite.address) as cluster:
@@ -46,7 +48,7 @@ def run_suite(suite: Suite, refresh: Sequence[str] = (), progress: Progress | No
             if backlog := backlog_of(store, model_id, runs):
                 counts[model_id] = Requests(backlog.planned, reused=backlog.planned - backlog.missing.height)
                 work += [] if backlog.missing.is_empty() else [(models[model_id], backlog)]
-        stopped = infer(work, cluster, progress) if work else {}
+        stopped = infer(work, cluster, progress, apis) if work else {}
 
         progress.stage("scoring")
         for model, backlog in work:
@@ -66,7 +68,11 @@ def run_suite(suite: Suite, refresh: Sequence[str] = (), progress: Progress | No
 
     models_done = {
         model.name: ModelSummary(
-            ids[model.name], counts.get(ids[model.name], Requests()), stopped.get(ids[model.name]), model.facts
+            ids[model.name],
+            counts.get(ids[model.name], Requests()),
+            stopped.get(ids[model.name]),
+            model.facts,
+            apis.usage.get(ids[model.name]),
         )
         for model in grid.models
     }

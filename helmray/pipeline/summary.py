@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
+from helmray.models.api.ledger import Usage
 from helmray.store import Run
 from helmray.store.store import FORMAT_VERSION
 from helmray.suite import Suite
@@ -30,6 +31,8 @@ class ModelSummary:
     requests: Requests
     stopped: str | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
+    # Of an API model that was called in this invocation.
+    usage: Usage | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Summary:
             "requests": asdict(self.requests),
             "models": {
                 name: {**asdict(each.requests), "model_id": each.model_id, "stopped": each.stopped, "facts": each.facts}
+                | ({"usage": asdict(each.usage)} if each.usage else {})
                 for name, each in self.models.items()
             },
             "skipped": [{"model": r.model, "entry": r.entry, **asdict(r.skipped)} for r in self.runs if r.skipped],

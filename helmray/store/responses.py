@@ -28,8 +28,8 @@ class Responses:
         self._files, self._model_id = files, model_id
         self._folder, self._failure_folder = f"store/responses/{model_id}", f"store/failures/{model_id}"
 
-    def write(self, results: Iterable[tuple[Request, Response | Failure]], label: str = "") -> None:
-        """Commits some results. The label goes into the part's name, for `digests_labelled`."""
+    def write(self, results: Iterable[tuple[Request, Response | Failure]], label: str = "") -> list[str]:
+        """Commits some results, and names the new parts. The label goes into those names, for `digests_labelled`."""
         head = {"model_id": self._model_id, "created": time.time_ns() // 1000}
         answered, failed = [], []
         for request, result in results:
@@ -38,10 +38,8 @@ class Responses:
                 failed.append(row | {"error": result.error})
             else:
                 answered.append(row | fields(request) | fields(result))
-        if answered:
-            self._write_part(self._folder, to_table(answered, _SCHEMA), label)
-        if failed:
-            self._write_part(self._failure_folder, to_table(failed, _FAILURE_SCHEMA), label)
+        kinds = ((self._folder, answered, _SCHEMA), (self._failure_folder, failed, _FAILURE_SCHEMA))
+        return [self._write_part(folder, to_table(rows, schema), label) for folder, rows, schema in kinds if rows]
 
     def index(self) -> pl.DataFrame:
         """For each answered request's `digest`, the `part` that holds its first response and when that was made."""
@@ -77,7 +75,7 @@ class Responses:
         return {key[len(self._model_id) + 1 :] for table in tables if table for key in table["key"].to_pylist()}
 
     def compact(self) -> None:
-        """Merges small parts. The new part is written before the old ones go, so a crash leaves only duplicates."""
+        """Merges small parts."""
         for folder in (self._folder, self._failure_folder):
             small = {name: size for name, size in self._parts(folder).items() if size < _SMALL_BYTES}
             if len(small) < _SMALL_PARTS:
@@ -88,10 +86,16 @@ class Responses:
                     groups.append([])
                 groups[-1].append(name)
             for group in groups:
-                tables = [table for table in self._files.each(self._read_part, group) if table is not None]
-                if len(tables) > 1:
-                    self._write_part(folder, pa.concat_tables(tables).combine_chunks(), "merged")
-                    self._files.each(self._files.delete, group)
+                self.merge(group, "merged")
+
+    def merge(self, parts: Sequence[str], label: str) -> None:
+        """The new part is written before the old ones go, so a crash leaves only duplicates."""
+        for folder in (self._folder, self._failure_folder):
+            group = [name for name in parts if name.startswith(f"{folder}/")]
+            tables = [table for table in self._files.each(self._read_part, group) if table is not None]
+            if len(tables) > 1:
+                self._write_part(folder, pa.concat_tables(tables).combine_chunks(), label)
+                self._files.each(self._files.delete, group)
 
     def delete(self) -> None:
         for folder in (self._folder, self._failure_folder):
@@ -103,10 +107,11 @@ class Responses:
     def _parts(self, folder: str) -> dict[str, int]:
         return {name: size for name, size in self._files.sizes(folder).items() if name.endswith(".parquet")}
 
-    def _write_part(self, folder: str, table: pa.Table, label: str) -> None:
+    def _write_part(self, folder: str, table: pa.Table, label: str) -> str:
         data = to_parquet(table)
         name = f"{time.time_ns() // 1000:x}{uuid.uuid4().hex[:8]}-{label or 'part'}-{checksum(data)}.parquet"
         self._files.write(f"{folder}/{name}", data)
+        return f"{folder}/{name}"
 
     def _read_all(self, folder: str, columns: Sequence[str]) -> list[tuple[str, pa.Table]]:
         """Lists again while parts vanish, so that none is missed that another process merges meanwhile."""

@@ -1,0 +1,127 @@
+"""Writes a request's body in the form that one server accepts, which is learned from what it refuses."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from helmray.digests import digest
+from helmray.models.api.backend import ApiModel
+from helmray.models.api.faults import Fatal, Rejected
+from helmray.models.api.settings import DEFAULT_REASONING_TOKENS
+from helmray.models.tokenizer_facts import chat_messages
+from helmray.records import Request
+
+Body = dict[str, Any]
+
+# The settings that a run can do without, and what it means to go without.
+_OPTIONAL = {
+    "stop": "Stop strings are applied to its replies instead.",
+    "temperature": "It samples at its own temperature, so its answers may vary.",
+    "logprobs": "It gets no calibration score.",
+    "n": "Each sample is a request of its own.",
+    "seed": "Its samples are not seeded.",
+}
+_LIMITS = ("max_tokens", "max_completion_tokens")
+_UNSUPPORTED = re.compile(
+    r"unsupported|not support|n't support|unrecogni[sz]ed|unknown|unexpected|not (permitted|allowed|enabled|available)",
+    re.IGNORECASE,
+)
+_TOO_LONG = re.compile(r"context|too (large|long)|exceed", re.IGNORECASE)
+# OpenAI takes no more.
+_MOST_STOPS = 4
+
+
+class Dialect:
+    def __init__(self, model: ApiModel, note: Callable[[str], None]) -> None:
+        self._model, self._settings, self._note = model, model.settings, note
+        self._chat = model.settings.api == "chat"
+        self._refused: set[str] = set()
+        self._echo_tokens = 0
+        self.allowance = model.settings.reasoning_allowance
+
+    def body(self, request: Request, samples_had: int = 0) -> Body:
+        settings, body = self._settings, dict[str, Any](model=self._model.target)
+        if self._chat:
+            body["messages"] = chat_messages(request.prompt, settings.system_prompt)
+        else:
+            body["prompt"] = request.prompt if request.token_ids is None else list(request.token_ids)
+        if request.echo:
+            return body | {
+                "temperature": 0,
+                **self._extra(),
+                "echo": True,
+                "max_tokens": self._echo_tokens,
+                "logprobs": 1,
+            }
+
+        ours: Body = {"temperature": request.temperature, "logprobs": True if self._chat else 1}
+        if request.num_completions - samples_had > 1:
+            ours["n"] = request.num_completions - samples_had
+        if request.temperature > 0:
+            ours["seed"] = int(digest(request.digest(), samples_had)[:7], 16)
+        # A server would stop inside the reasoning too.
+        if request.stop_sequences and not self.allowance:
+            ours["stop"] = list(request.stop_sequences[:_MOST_STOPS])
+        if not any(name in settings.extra_body for name in _LIMITS):
+            ours[self._limit_name()] = max(request.max_tokens, settings.answer_tokens or 1) + self.allowance
+        body |= {name: value for name, value in ours.items() if name not in self._refused}
+        if settings.reasoning_effort:
+            body["reasoning_effort"] = settings.reasoning_effort
+        # A null in `extra_body` takes a setting out.
+        return {name: value for name, value in (body | settings.extra_body).items() if value is not None}
+
+    def learn(self, fault: Rejected, body: Body) -> None:
+        """Takes note of a refusal that is about one setting. Raises Fatal if the run cannot do without that."""
+        name = _refused_setting(fault, body)
+        if name is None:
+            return
+        if name in self._settings.extra_body or name == "reasoning_effort":
+            raise Fatal(f"the server refuses {name}. Change it in the model's settings. {fault}")
+        if body.get("echo"):
+            # Some servers have to write a token, which is then dropped.
+            self._echo_tokens = max(self._echo_tokens, name == "max_tokens")
+        elif name in _OPTIONAL:
+            self._refused.add(name)
+            self._note(f"the server refuses `{name}`. {_OPTIONAL[name]}")
+        elif name in _LIMITS:
+            if not self._chat or self._refused.union([name]).issuperset(_LIMITS):
+                raise Fatal(f"the server refuses {name}, and so its output cannot be limited. {fault}")
+            self._refused.add(name)
+
+    def notice_reasoning(self) -> None:
+        if not self.allowance and self._settings.reasoning_tokens is None:
+            self.allowance = DEFAULT_REASONING_TOKENS
+            self._note(
+                f"it reasons before it answers, so each request gets {self.allowance:,} more tokens than were planned. "
+                "Set reasoning_tokens= to change that."
+            )
+
+    def _extra(self) -> Body:
+        return {name: value for name, value in self._settings.extra_body.items() if value is not None}
+
+    def _limit_name(self) -> str:
+        """Several servers ignore the newer name without a word, so it is the first choice only where it is needed."""
+        newer = self._chat and (self._model.is_openai or self._settings.reasoning_effort is not None)
+        first, second = reversed(_LIMITS) if newer else _LIMITS
+        return second if first in self._refused else first
+
+
+def output_limit(body: Body) -> int:
+    """The most tokens that a server may write for this body."""
+    return max((int(body[name]) for name in _LIMITS if body.get(name)), default=0) * int(body.get("n", 1))
+
+
+def _refused_setting(fault: Rejected, body: Body) -> str | None:
+    message = str(fault)
+    unsupported = _UNSUPPORTED.search(message)
+    if _TOO_LONG.search(message) and not unsupported:
+        return None
+    settings = [name for name in body if name not in ("model", "messages", "prompt")]
+    if fault.parameter in settings:
+        return fault.parameter
+    if fault.parameter or not (unsupported or (body.get("echo") and "max_tokens" in message)):
+        return None
+    places = {
+        name: found.start() for name in settings if (found := re.search(rf"(?<![\w\\]){re.escape(name)}\b", message))
+    }
+    return min(places, key=places.__getitem__, default=None)

@@ -1,0 +1,163 @@
+"""Reads a server's JSON as completions: the answer apart from the reasoning, and only the tokens that wrote it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from helmray.models.api.faults import Fault
+from helmray.models.stops import first_stop
+from helmray.records import Completion, FinishReason, Request
+
+Json = Mapping[str, Any]
+
+_OPEN, _CLOSE = "<think>", "</think>"
+_FINISH: dict[object, FinishReason] = {"stop": "stop", "length": "length", "eos": "endoftext"}
+# OpenAI's mark for a token whose log-probability it does not give.
+_NOT_GIVEN = -9999.0
+
+
+class NoEcho(Fault):
+    """The reply does not score the prompt."""
+
+
+class Tokens(NamedTuple):
+    """What a server says that a call used."""
+
+    prompt: int | None = None
+    completion: int | None = None
+    reasoning: int | None = None
+    cached: int | None = None
+
+
+def read_usage(reply: Json) -> Tokens:
+    usage = reply.get("usage") or {}
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"), reasoning, cached)
+    return Tokens(*(int(each) if isinstance(each, int | float) and 0 <= each < 2**31 else None for each in counts))
+
+
+def read_generated(choice: Json, request: Request, used: Tokens) -> Completion:
+    if choice.get("finish_reason") == "content_filter":
+        raise Fault("the provider's content filter withheld the reply")
+    finish = _FINISH.get(choice.get("finish_reason"), "unknown")
+    written, reasoning = _written(choice)
+    text, unfinished = written, False
+    if _CLOSE in written:  # The opening tag may have been the end of the chat template.
+        thought, _, text = written.partition(_CLOSE)
+        reasoning = thought.lstrip().removeprefix(_OPEN)
+    elif written.lstrip().startswith(_OPEN):
+        text, reasoning, unfinished = "", written.lstrip().removeprefix(_OPEN), True
+    if reasoning is not None or used.reasoning:
+        text = text.lstrip()
+        unfinished |= not text and finish == "length"
+    if unfinished:
+        return Completion("", finish_reason=finish, reasoning=reasoning, reasoning_unfinished=True)
+
+    whole = text
+    if (cut := first_stop(text, request.stop_sequences)) is not None:
+        text, finish = text[:cut], "stop"
+    tokens, logprobs = _logprobs(choice)
+    kept = _tokens_of(text, whole, tokens, request.stop_sequences, reasoning is not None)
+    known = [each for each in logprobs[kept] if each is not None]
+    if not tokens or len(known) < len(tokens[kept]) or (text and not known):
+        return Completion(text, tokens[kept], finish_reason=finish, reasoning=reasoning)
+    return Completion(text, tokens[kept], known, math.fsum(known), finish, reasoning=reasoning)
+
+
+def read_echoed(choice: Json, request: Request, used: Tokens) -> Completion:
+    """Tokens are matched to the text from its end, since a server may put a start token before it."""
+    tokens, logprobs = _logprobs(choice)
+    end = len(tokens) - (used.completion or 0)
+    text = choice.get("text") or ""
+    if used.completion is None and request.token_ids is None and text.startswith(request.prompt):
+        end -= _covering(tokens, len(text) - len(request.prompt))
+    tokens, logprobs = tokens[: max(0, end)], logprobs[: max(0, end)]
+    if request.token_ids is not None:
+        covered = len(tokens) >= len(request.token_ids)
+    else:
+        # Tokens' texts seldom spell a prompt exactly: spaces are marked or dropped, and characters are split.
+        covered = 2 * sum(map(_length, tokens)) >= sum(each.isascii() for each in "".join(request.prompt.split()))
+        covered &= bool(tokens) and (request.prompt.strip()[-1:] in text or not text)
+    if not covered:
+        raise NoEcho("the server ignores `echo`: it gave no log-probabilities for the prompt")
+
+    answer = (
+        None if request.answer_start is None else max(1, _covering(tokens, len(request.prompt) - request.answer_start))
+    )
+    scored = logprobs[1:]
+    if None in scored[-(answer or 0) :] or (scored and not any(scored)):
+        raise NoEcho("the server's log-probabilities for the prompt are missing or all zero")
+    total = math.fsum(each for each in scored if each is not None)
+    return Completion(request.prompt, tokens, [None, *scored], total, "length", answer)
+
+
+def _written(choice: Json) -> tuple[str, str | None]:
+    """The text, and the reasoning if the server has set that apart."""
+    if "message" not in choice:
+        return _text(choice["text"]), None
+    message = choice["message"]
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if part.get("type") == "text")
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    return _text(content), reasoning if isinstance(reasoning, str) else None
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError("a text is expected")
+    return value
+
+
+def _logprobs(choice: Json) -> tuple[list[str], list[float | None]]:
+    """Chat's form, which llama.cpp also uses for completions, or the older one. Empty if there are none."""
+    given = choice.get("logprobs") or {}
+    if given.get("content"):
+        pairs = [(each["token"], each.get("logprob")) for each in given["content"]]
+    else:
+        pairs = list(zip(given.get("tokens") or (), given.get("token_logprobs") or (), strict=False))
+    return [_text(token) for token, _ in pairs], [_logprob(value) for _, value in pairs]
+
+
+def _logprob(value: object) -> float | None:
+    # Rounding can leave a certain token a little above zero.
+    return min(0.0, float(value)) if isinstance(value, int | float) and _NOT_GIVEN < value < 1e-3 else None
+
+
+def _tokens_of(text: str, uncut: str, tokens: Sequence[str], stops: Sequence[str], reasoned: bool) -> slice:
+    """The tokens that wrote any of the text. Servers also list those of the reasoning, the stop and the end of turn."""
+    spelled, start = "".join(tokens), 0
+    if _CLOSE in spelled:
+        start = len(spelled) - len(spelled.partition(_CLOSE)[2].lstrip())
+    elif reasoned and (start := spelled.rfind(uncut)) < 0:
+        return slice(0, 0)
+    if (found := spelled.find(text, start)) >= 0:
+        end = found + len(text)
+    else:  # Some token holds a part of a character.
+        cut = first_stop(spelled[start:], stops)
+        end = len(spelled) if cut is None else start + cut
+    ends = list(accumulate(map(len, tokens)))
+    first = sum(each <= start for each in ends) if start else 0
+    return slice(first, sum(each - len(token) < end for each, token in zip(ends, tokens, strict=True)))
+
+
+def _covering(tokens: Sequence[str], characters: int) -> int:
+    """How many final tokens overlap so many final characters. One that spans the seam counts, as it does locally."""
+    count = 0
+    while characters > 0 and count < len(tokens):
+        count += 1
+        characters -= _length(tokens[-count])
+    # Tokens with no text of their own begin the character that the next one completes.
+    while 0 < count < len(tokens) - 1 and not tokens[-count - 1]:
+        count += 1
+    return count
+
+
+def _length(token: str) -> int:
+    """The characters that start in a token. A part of one is written as `bytes:\\xe2\\x80`."""
+    if not token.startswith("bytes:"):
+        return len(token)
+    data = token.removeprefix("bytes:").encode().decode("unicode_escape").encode("latin-1")
+    return sum(byte & 0xC0 != 0x80 for byte in data)
