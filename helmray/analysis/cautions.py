@@ -9,7 +9,7 @@ _UNEQUAL = 4
 
 # Each takes the models and the scenarios concerned.
 _MESSAGES = {
-    "different columns": "Models are ranked on different columns ({categories}), and some miss columns: {models}.",
+    "different columns": "Models are ranked on different columns ({categories}). Some columns lack {models}.",
     "not comparable": "Left out of the ranking, as no other model has the same metric, prompts and instrument: "
     "{categories} of {models} on {scenarios}.",
     "contaminated": "Left out of the ranking, as the model was trained on the test data: {models} on {scenarios}.",

@@ -23,10 +23,10 @@ BRIEF = {
 
 
 class Selection:
-    """With no names, everything. Win rates and trade-offs are among what is selected."""
+    """With no names, everything. Win rates are among all the models, on the selected scenarios."""
 
     def __init__(self, store: Store, models: Sequence[str] = (), scenarios: Sequence[str] = ()) -> None:
-        self._store, self._everything = store, not (models or scenarios)
+        self._store = store
         headline = read_table(store, "headline")
         names = labels(headline)
         for name in models:
@@ -38,12 +38,15 @@ class Selection:
         kept = [key for key, label in names.items() if not models or label in models or key[0] in models]
         self._models = pl.DataFrame(kept, dict.fromkeys(MODEL, pl.String), orient="row")
         self._scenarios = list(scenarios)
+        # What win rates are made of.
+        self.field = headline.filter(pl.col("scenario").is_in(self._scenarios)) if scenarios else headline
         self.headline = self._selected(headline.lazy())
 
     def table(self, name: str) -> pl.DataFrame:
         match name:
             case "win-rates":
-                return read_table(self._store, "win_rates") if self._everything else win_rates(self.headline)
+                rates = win_rates(self.field) if self._scenarios else read_table(self._store, "win_rates")
+                return rates.join(self._models, on=MODEL, how="semi", maintain_order="left")
             case "metrics":
                 return self._metrics
             case "targeted":

@@ -39,12 +39,12 @@ def results(
     chosen = Selection(Store.open(folder), models or (), scenarios or ())
     if format != "table":
         print_frame(chosen.table(show), format)
-        for message in caution_messages(chosen.headline) if show in ("headline", "win-rates") else ():
+        for message in caution_messages(chosen.field) if show in ("headline", "win-rates") else ():
             log.warning(message)
     elif show == "headline":
-        print_headline(chosen.headline, chosen.table("win-rates"), full)
+        print_headline(chosen.headline, chosen.table("win-rates"), full, chosen.field)
     elif show == "win-rates":
-        print_win_rates(chosen.headline, chosen.table(show))
+        print_win_rates(chosen.field, chosen.table(show))
     elif show == "metrics":
         print_metrics(chosen.table(show) if full else chosen.main_metrics())
     elif (table := chosen.table(show)).height:

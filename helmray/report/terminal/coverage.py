@@ -49,9 +49,8 @@ def print_coverage(headline: pl.DataFrame, grid: pl.DataFrame) -> None:
     paper = f"The paper has {PAPER_PAIRS}, {PAPER_PAIRS / pairs.len():.1%}"
     lines += [Line(), *note(f"Core scenario and metric pairs measured: {measured}. {paper}.", style="")]
     lines += _pairs(grid, names)
-    lines += note(
-        f"The paper reports {PAPER_BEFORE:.1%} of core cells before HELM and {PAPER_AFTER:.1%} after (cited, not reproduced)."
-    )
+    cited = f"{PAPER_BEFORE:.1%} of core cells before HELM and {PAPER_AFTER:.1%} after"
+    lines += note(f"The paper reports {cited} (cited, not reproduced).")
     show(lines)
 
 

@@ -63,7 +63,8 @@ def _provenance(cells: pl.DataFrame) -> Iterator[str]:
         yield f"† Trained on the test data: {_where(contaminated)}."
     partial = measured.filter(pl.col("n") < pl.col("n_total"), "complete", category="calibration")
     for cell in partial.head(_MOST).iter_rows(named=True):
-        yield f"Calibration of {cell['name']} on {cell['scenario']} covers {cell['n']:,} of {cell['n_total']:,} instances."
+        counts = f"{cell['n']:,} of {cell['n_total']:,} instances"
+        yield f"Calibration of {cell['name']} on {cell['scenario']} covers {counts}."
     if "bias" in measured["category"]:
         yield "Bias is the uneven mention of genders. `helmray results DIR --show metrics` has the other kinds."
     for column, category, opening in (

@@ -22,8 +22,13 @@ _NAME_ROOM = 28
 _UNITS = ("score ↑", "ECE ↓", "worst ↑", "worst ↑", "gender ↓", "share ↓", "seconds ↓")
 
 
-def print_headline(headline: pl.DataFrame, rates: pl.DataFrame | None = None, full: bool = False) -> None:
-    """A big grid is shown more briefly, unless `full`. `rates` saves working out the win rates."""
+def print_headline(
+    headline: pl.DataFrame, rates: pl.DataFrame | None = None, full: bool = False, field: pl.DataFrame | None = None
+) -> None:
+    """A big grid is shown more briefly, unless `full`.
+
+    `rates` saves working out the win rates. `field` is the headline behind them, where that has more models.
+    """
     if headline.is_empty():
         show([Line("There are no results yet.")])
         return
@@ -49,7 +54,7 @@ def print_headline(headline: pl.DataFrame, rates: pl.DataFrame | None = None, fu
         lines += footnotes(cells, names, roomy)
     if rates.height:
         lines += _win_rate_notes(rates)
-    lines += _cautions(headline)
+    lines += _cautions(headline if field is None else field)
     if len(whole) > 1 and (longer := [whole[key] for key in whole if whole[key] != names[key]]):
         lines += note(f"Full names: {some(longer)}.")
     if not roomy or _row_count(cells) < everything:
@@ -147,9 +152,7 @@ def _rate(rate: Mapping[str, Any]) -> str:
 def _win_rate_notes(rates: pl.DataFrame) -> list[Line]:
     lines = note("A win rate is the share of other models beaten. Models with the same # cannot be told apart.")
     if (rates["pool"] > 1).any():
-        lines += note(
-            "(2), (3) and so on mark models that are ranked only among themselves, having no figure like the rest."
-        )
+        lines += note("Models marked (2), (3) and so on are ranked apart: no figure of theirs compares with the rest.")
     return lines
 
 
