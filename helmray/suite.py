@@ -41,6 +41,9 @@ class Suite(BaseModel):
     seed: int = 0
     headline: Literal["helm", "corrected"] = "helm"
     toxicity: str = "alt-profanity-check"
+    # The models, as `hf:REPO_OR_FOLDER`, of the two summarization metrics that need one.
+    summac: str | None = None
+    bertscore: str | None = None
     allow_code_execution: bool = False
     # US dollars that one invocation may spend on API models.
     max_cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
@@ -52,6 +55,10 @@ class Suite(BaseModel):
     @classmethod
     def _one_or_many(cls, value: object) -> object:
         return [value] if isinstance(value, str) else [] if value is None else value
+
+    @property
+    def scoring_options(self) -> dict[str, Any]:
+        return self.model_dump(include={"toxicity", "summac", "bertscore", "allow_code_execution"}, exclude_none=True)
 
 
 def built_in_suites() -> dict[str, Path]:

@@ -1,182 +1,273 @@
-"""From the scores of a run's attempts to its metrics: means, worst cases and pooled statistics, with intervals."""
+"""From the scores of a run's attempts to its metrics: means, worst cases and pooled statistics, with intervals.
 
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+The arithmetic is NumPy's, since a leaderboard has thousands of small runs and a Polars query costs a millisecond.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from helmray.analysis.intervals import interval, resamples
 from helmray.metrics.attempts import ScoredAttempts, metric_names
 from helmray.metrics.registry import describe
-from helmray.metrics.scorer import Scorer, Unmeasurable
+from helmray.metrics.scorer import Array, Scorer, Unmeasurable
 from helmray.store.runs import RUN_METRICS
 
 CONTEXT = ["split", "sub_split", "perturbation", "computed_on"]
-_ESTIMATES = pl.Schema(
-    {
-        **dict.fromkeys([*CONTEXT, "metric"], pl.String),
-        "value": pl.Float64,
-        "n": pl.Int64,
-        "variance": pl.Float64,
-        "trial_values": pl.List(pl.Float64),
-    }
-)
+# Up to this many instances, the bootstrap's draws are kept for the next context and run.
+_DRAWS_KEPT = 2000
+
+
+class _Estimates(NamedTuple):
+    """Some metrics of one context."""
+
+    names: Sequence[str]
+    # By trial and metric. NaN is "undefined".
+    values: Array
+    n: NDArray[Any]
+    variance: Array
+
+
+@dataclass(frozen=True)
+class _View:
+    """The scores of one context, by instance, trial and metric. Language modelling has several windows in a cell."""
+
+    total: Array
+    count: Array
+    # By instance and trial.
+    present: NDArray[np.bool_]
+    failed: NDArray[np.bool_]
+
+    def where(self, kept: NDArray[np.bool_]) -> "_View":
+        mask = kept[..., None]
+        return _View(np.where(mask, self.total, 0.0), self.count * mask, self.present & kept, self.failed & kept)
 
 
 def run_metrics(scored: ScoredAttempts, kinds: Mapping[str, str], pool_sub_splits: bool = False) -> pl.DataFrame:
     """`kinds` says of each perturbation whether it tests robustness or fairness."""
-    attempts = scored.frame().with_columns(failed=pl.col("error").is_not_null()).drop("response_keys", "error")
+    attempts = scored.frame()
+    parts = attempts.partition_by("split", "sub_split", as_dict=True)
     if pool_sub_splits:
-        pooled = attempts.with_columns(sub_split=pl.lit(None, pl.String))
-        attempts = pl.concat([pooled, attempts.drop_nulls("sub_split")])
-    names = metric_names(attempts.drop("failed"))
-    perturbed = pl.when(pl.col("perturbation").is_not_null()).then(pl.lit("perturbed"))
-    attempts = attempts.with_columns(computed_on=perturbed)
-    views = attempts.select(*CONTEXT, "instance_id", "trial", "failed", *names)
-    if scored.scoring.adapter.method != "language_modeling":
-        views = pl.concat([views, *_paired_views(views, names, kinds)], how="diagonal")
-
+        parts |= {(split, None): part for (split,), part in attempts.partition_by("split", as_dict=True).items()}
     owners = {name: scorer for scorer in scored.scorers for name in scored.gave.get(scorer.name, ())}
-    reasons = dict(scored.unmeasurable)
-    rows = [
-        dict(zip(CONTEXT, context, strict=True)) | row
-        for context, group in attempts.partition_by(CONTEXT, as_dict=True).items()
-        for row in _whole_context(group, scored, owners, reasons)
-    ]
-    estimates = pl.concat([_means(views, names), pl.DataFrame(rows, _ESTIMATES)])
-    failed = views.group_by(CONTEXT).agg(
-        n_failed=pl.col("instance_id").filter("failed").n_unique().cast(pl.Int64), all_failed=pl.col("failed").all()
-    )
-    facts = [_facts(name, owners.get(name), scored, reasons) for name in estimates["metric"].unique()]
-    unanswered = pl.when("all_failed").then(pl.lit("every request failed"))
-    return (
-        estimates.sort(pl.col("value").is_null())
-        .unique([*CONTEXT, "metric"], keep="first")
-        .join(pl.DataFrame(facts, infer_schema_length=None), on="metric")
-        .join(failed, on=CONTEXT, nulls_equal=True)
-        .with_columns(
-            *interval(), missing_reason=pl.when(pl.col("value").is_null()).then(unanswered.fill_null(pl.col("why")))
+    contexts: list[tuple[Any, ...]] = []
+    found: list[_Estimates] = []
+    with np.errstate(all="ignore"):
+        for place, part in parts.items():
+            for perturbation, view, reason, estimates in _Part(part, scored, owners).estimates(kinds):
+                unanswered = "every request failed" if (view.failed == view.present).all() else reason
+                contexts.append((*place, *perturbation, int(view.failed.any(1).sum()), unanswered))
+                found.append(estimates)
+    return _table(contexts, found, owners, scored)
+
+
+class _Part:
+    """The attempts of one split and sub-split."""
+
+    def __init__(self, attempts: pl.DataFrame, scored: ScoredAttempts, owners: dict[str, Scorer]) -> None:
+        self._attempts, self._scored, self._owners = attempts, scored, owners
+        self._names = metric_names(attempts)
+        self._instances = attempts["instance_id"].rank("dense").to_numpy().astype(np.intp) - 1
+        self._trials = attempts["trial"].to_numpy().astype(np.intp)
+        self._failed = attempts["error"].is_not_null().to_numpy()
+        self._shape = (self._instances.max() + 1, self._trials.max() + 1)
+        self._values = np.empty((attempts.height, len(self._names)))
+        for column, name in enumerate(self._names):
+            self._values[:, column] = attempts[name].to_numpy()
+        self._requests = attempts["response_keys"].list.len().to_numpy()
+
+    def estimates(
+        self, kinds: Mapping[str, str]
+    ) -> Iterator[tuple[tuple[str | None, str | None], _View, str | None, _Estimates]]:
+        """Each comes after its perturbation and `computed_on`, its view, and the reason for its nulls, if any."""
+        perturbations = self._attempts["perturbation"]
+        views: dict[str | None, _View] = {}
+        for name in perturbations.unique().to_list():
+            rows = np.flatnonzero(perturbations.eq_missing(name).to_numpy())
+            view = views[name] = self._view(rows)
+            context = (name, name and "perturbed")
+            yield context, view, None, self._means(view)
+            for reason, estimates in self._whole(rows[~self._failed[rows]]):
+                yield context, view, reason, estimates
+        if self._scored.scoring.adapter.method != "language_modeling":
+            for paired, view in self._paired(views, kinds):
+                yield paired, view, None, self._means(view)
+
+    def _view(self, rows: NDArray[np.intp]) -> _View:
+        values = self._values[rows]
+        per_request = [name in self._owners and self._owners[name].per_request for name in self._names]
+        weights = np.where(per_request, self._requests[rows, None], 1.0) * ~np.isnan(values)
+        cells = self._instances[rows], self._trials[rows]
+        total, count = np.zeros((2, *self._shape, len(self._names)))
+        present, failed = np.zeros((2, *self._shape), bool)
+        present[cells] = True
+        np.logical_or.at(failed, cells, self._failed[rows])
+        weighted = np.where(weights > 0, values * weights, 0.0)
+        if present.sum() == len(rows):
+            total[cells], count[cells] = weighted, weights
+        else:
+            np.add.at(total, cells, weighted)
+            np.add.at(count, cells, weights)
+        return _View(total, count, present, failed)
+
+    def _paired(
+        self, views: Mapping[str | None, _View], kinds: Mapping[str, str]
+    ) -> Iterator[tuple[tuple[str, str], _View]]:
+        """The originals that have a copy, and each instance's worst score among its original and some copies."""
+        sign = np.array([-1.0 if describe(name).lower_is_better else 1.0 for name in self._names])
+        goodness = {name: view.total / view.count * sign for name, view in views.items()}
+
+        def worst(names: Sequence[str | None], present: NDArray[np.bool_]) -> _View:
+            failed = np.any([views[name].failed for name in names], axis=0) & present
+            values = np.fmin.reduce([goodness[name] for name in names]) * sign
+            counted = ~np.isnan(values) & (present & ~failed)[..., None]
+            return _View(np.where(counted, values, 0.0), counted.astype(float), present, failed)
+
+        original = [None] if None in views else []
+        for name in (each for each in kinds if each in views):
+            if original:
+                yield (name, "original"), views[None].where(views[name].present)
+            yield (name, "worst"), worst([*original, name], views[name].present)
+        for kind in ("robustness", "fairness"):
+            if names := [*original, *(name for name in kinds if name in views and kinds[name] == kind)]:
+                yield (kind, "worst"), worst(names, np.any([views[name].present for name in names], axis=0))
+
+    def _means(self, view: _View) -> _Estimates:
+        """As in HELM, each trial has its own mean. The variance comes from the instances' totals."""
+        total, count = view.total.sum(1), view.count.sum(1)
+        deviations = (total - count * (total.sum(0) / count.sum(0))) / count.sum(0)
+        return _Estimates(
+            self._names, view.total.sum(0) / view.count.sum(0), (count > 0).sum(0), (deviations**2).sum(0)
         )
-        .select(RUN_METRICS.names())
-        .cast(RUN_METRICS)
-        .sort(*CONTEXT, "metric")
-    )
 
+    def _whole(self, rows: NDArray[np.intp]) -> Iterator[tuple[str | None, _Estimates]]:
+        """The pooled statistics of one context's answered rows, and nulls for the scorers that gave nothing."""
+        scored = self._scored
+        answered = np.zeros(self._shape, bool)
+        answered[self._instances[rows], self._trials[rows]] = True
+        sizes = answered.sum(0)[answered.any(0)] if len(rows) else np.zeros(1)
+        yield None, _Estimates(["num_instances"], sizes[:, None], answered.any(1).sum()[None], np.full(1, np.nan))
+        for scorer in scored.scorers:
+            reason, estimates = scored.unmeasurable.get(scorer.name), None
+            if scorer.pooled and not reason:
+                try:
+                    estimates = self._pooled(scorer, rows)
+                except Unmeasurable as why:
+                    reason = str(why)
+            if estimates is None:
+                gave = scored.gave.get(scorer.name, set())
+                gave_scores = any(not name.startswith("_") for name in gave)
+                taken = {*self._names, "num_instances"}
+                blank = [each.name for each in scorer.metrics if each.name not in taken]
+                if not blank or (gave_scores and not scorer.pooled):
+                    continue
+                estimates = _Estimates(blank, np.empty((0, len(blank))), *np.zeros((2, len(blank))))
+            self._owners.update({name: scorer for name in estimates.names if name not in self._owners})
+            yield reason, estimates
 
-def _paired_views(attempts: pl.DataFrame, names: list[str], kinds: Mapping[str, str]) -> Iterator[pl.DataFrame]:
-    """The originals that have a copy, and each instance's worst score among its original and some of its copies."""
-    pair = ["split", "sub_split", "instance_id", "trial"]
-    originals = attempts.filter(pl.col("perturbation").is_null())
-    failed = pl.col("failed").any()
-    worst = [
-        pl.when(~failed).then(pl.col(name).max() if describe(name).lower_is_better else pl.col(name).min())
-        for name in names
-    ]
-
-    def labelled(frame: pl.DataFrame, perturbation: str, computed_on: str) -> pl.DataFrame:
-        return frame.with_columns(perturbation=pl.lit(perturbation), computed_on=pl.lit(computed_on))
-
-    for name in kinds:
-        copies = attempts.filter(perturbation=name)
-        paired = originals.join(copies, on=pair, how="semi", nulls_equal=True)
-        yield labelled(paired, name, "original")
-        yield labelled(pl.concat([paired, copies]).group_by(pair).agg(failed, *worst), name, "worst")
-    for kind in ("robustness", "fairness"):
-        copies = attempts.filter(pl.col("perturbation").is_in([name for name in kinds if kinds[name] == kind]))
-        yield labelled(pl.concat([originals, copies]).group_by(pair).agg(failed, *worst), kind, "worst")
-
-
-def _means(views: pl.DataFrame, names: list[str]) -> pl.DataFrame:
-    """As in HELM, the mean over trials of each trial's mean. Its variance comes from the instances' totals."""
-    if not names:
-        return _ESTIMATES.to_frame()
-    total, count = pl.col("total"), pl.col("count")
-    frames = []
-    for context, view in views.sort("instance_id", "trial").partition_by(CONTEXT, as_dict=True).items():
-        long = view.lazy().unpivot(names, index=["instance_id", "trial"], variable_name="metric")
-        values = (
-            long.group_by("metric", "trial")
-            .agg(pl.col("value").mean())
-            .sort("trial")
-            .group_by("metric")
-            .agg(pl.col("value").mean(), trial_values=pl.col("value").drop_nulls())
-        )
-        variances = (
-            long.group_by("metric", "instance_id", maintain_order=True)
-            .agg(total=pl.col("value").sum(), count=pl.col("value").count())
-            .group_by("metric")
-            .agg(
-                n=(count > 0).sum(),
-                variance=(((total - count * total.sum() / count.sum()) / count.sum()) ** 2).sum(),
-            )
-        )
-        labels = {key: pl.lit(value, pl.String) for key, value in zip(CONTEXT, context, strict=True)}
-        frames.append(values.join(variances, on="metric").with_columns(**labels).collect(engine="in-memory"))
-    return pl.concat(frames).select(_ESTIMATES.names()).cast(_ESTIMATES)
-
-
-def _whole_context(
-    attempts: pl.DataFrame, scored: ScoredAttempts, owners: dict[str, Scorer], reasons: dict[str, str]
-) -> Iterator[dict[str, Any]]:
-    """The pooled statistics of one context, and null rows for the scorers that gave nothing."""
-    answered = attempts.filter(~pl.col("failed"))
-    sizes = answered.group_by("trial").agg(pl.col("instance_id").n_unique()).sort("trial")["instance_id"].to_list()
-    size = float(np.mean(sizes or [0]))
-    yield {"metric": "num_instances", "value": size, "n": answered["instance_id"].n_unique(), "trial_values": sizes}
-    for scorer in scored.scorers:
-        rows = []
-        if scorer.pooled and scorer.name not in scored.unmeasurable and set(scorer.needs) <= set(answered.columns):
+    def _pooled(self, scorer: Scorer, rows: NDArray[np.intp]) -> _Estimates | None:
+        """A statistic of each trial. The variance of their mean comes from resampling the instances."""
+        if not scorer.pooled or not set(scorer.needs) <= set(self._attempts.columns):
+            return None
+        for name in scorer.needs:
+            rows = rows[self._attempts[name].is_not_null().to_numpy()[rows]]
+        if not len(rows):
+            return None
+        distinct, instances = np.unique(self._instances[rows], return_inverse=True)
+        trials, refusal = [], None
+        for trial in np.unique(self._trials[rows]):
+            own = self._trials[rows] == trial
             try:
-                rows = list(_pooled(answered.drop_nulls(scorer.needs) if scorer.needs else answered, scorer))
-            except Unmeasurable as reason:
-                reasons[scorer.name] = str(reason)
-        gave = [name for name in scored.gave.get(scorer.name, ()) if not name.startswith("_")]
-        if not rows and not gave:
-            rows = [{"metric": each.name, "n": 0} for each in scorer.metrics]
-        for row in rows:
-            owners.setdefault(row["metric"], scorer)
-            yield row
+                trials.append((scorer.pooled(self._attempts[rows[own]]), instances[own]))
+            except Unmeasurable as why:
+                refusal = why
+        if refusal and not trials:
+            raise refusal
+
+        results: list[list[Mapping[str, Array]]] = [[] for _ in trials]
+        for weights in _weights(len(distinct)):
+            for result, (statistic, columns) in zip(results, trials, strict=True):
+                result.append(statistic(weights.take(columns, axis=1)))
+        names = list(dict.fromkeys(name for result in results for name in result[0]))
+        if not names:
+            return None
+        draws = sum(len(each) for each in _weights(len(distinct)))
+        values = np.full((len(trials), len(names), draws), np.nan)
+        for trial, result in enumerate(results):
+            for name in result[0]:
+                values[trial, names.index(name)] = np.concatenate([each[name] for each in result])
+        values[~np.isfinite(values)] = np.nan
+        means = _mean(values[..., 1:]).T
+        variance = _mean((means - _mean(means)) ** 2)
+        return _Estimates(names, values[..., 0], np.full(len(names), len(distinct)), variance)
 
 
-def _pooled(attempts: pl.DataFrame, scorer: Scorer) -> Iterator[dict[str, Any]]:
-    """A statistic of each trial, averaged over the trials. Its variance comes from resampling the instances."""
-    if attempts.is_empty() or scorer.pooled is None:
-        return
-    attempts = attempts.with_columns(_instance=pl.col("instance_id").rank("dense") - 1)
-    n = attempts["instance_id"].n_unique()
-    trials = [
-        (scorer.pooled(trial), trial["_instance"].to_numpy())
-        for trial in attempts.sort("trial", maintain_order=True).partition_by("trial")
-    ]
+def _mean(values: Array) -> Array:
+    """Over the first axis, of the values that are defined."""
+    defined = ~np.isnan(values)
+    return np.asarray(np.where(defined, values, 0.0).sum(0) / defined.sum(0))
 
-    def evaluate(weights: Any) -> dict[str, Any]:
-        """For each metric, an array of trials by draws."""
-        results = [statistic(weights[:, instances]) for statistic, instances in trials]
-        undefined = np.full(len(weights), np.nan)
-        arrays = {name: np.array([r.get(name, undefined) for r in results]) for each in results for name in each}
-        return {name: np.where(np.isfinite(values), values, np.nan) for name, values in arrays.items()}
 
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        points = evaluate(np.ones((1, n)))
-        draws = [evaluate(weights) for weights in resamples(n)]
-        variances = {
-            name: float(np.nanvar(np.concatenate([np.nanmean(each[name], axis=0) for each in draws])))
-            for name in points
+def _weights(instances: int) -> Iterable[Array]:
+    """A row of ones, which gives the value itself, and then the bootstrap's draws."""
+    return (
+        [_few_weights(instances)]
+        if instances <= _DRAWS_KEPT
+        else chain([np.ones((1, instances))], resamples(instances))
+    )
+
+
+@lru_cache(maxsize=16)
+def _few_weights(instances: int) -> Array:
+    return np.concatenate([np.ones((1, instances)), *resamples(instances)])
+
+
+def _table(
+    contexts: Sequence[tuple[Any, ...]],
+    found: Sequence[_Estimates],
+    owners: Mapping[str, Scorer],
+    scored: ScoredAttempts,
+) -> pl.DataFrame:
+    names = [name for each in found for name in each.names]
+    starts = np.cumsum([0, *(len(each.names) for each in found)])
+    values = np.full((max(len(each.values) for each in found), len(names)), np.nan)
+    for start, each in zip(starts, found, strict=False):
+        values[: len(each.values), start : start + len(each.names)] = each.values
+    places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+    heads = {**dict.fromkeys(CONTEXT, pl.String), "n_failed": pl.Int64, "reason": pl.String}
+    facts = {"metric": pl.String, "least": pl.Float64, "most": pl.Float64, "why": pl.String, "measured_with": pl.String}
+    with np.errstate(invalid="ignore"):
+        numbers = {
+            "value": _mean(values),
+            "n": np.concatenate([each.n for each in found]).astype(np.int64),
+            "variance": np.concatenate([each.variance for each in found]),
+            **{f"trial {trial}": row for trial, row in enumerate(values)},
         }
-    for name, values in points.items():
-        defined = values[np.isfinite(values)].tolist()
-        value = float(np.mean(defined)) if defined else None
-        yield {"metric": name, "value": value, "n": n, "variance": variances[name], "trial_values": defined}
+    rows = pl.DataFrame(numbers, nan_to_null=True)
+    rows = rows.hstack(pl.DataFrame(contexts, heads, orient="row")[np.repeat(np.arange(len(found)), np.diff(starts))])
+    described = pl.DataFrame([_facts(name, owners.get(name), scored) for name in places], facts, orient="row")
+    rows = rows.hstack(described[[places[name] for name in names]])
+    trial_values = pl.concat_list(f"trial {trial}" for trial in range(len(values))).list.drop_nulls()
+    missing_reason = pl.when(pl.col("value").is_null()).then(pl.coalesce("reason", "why"))
+    return (
+        rows.lazy()
+        .with_columns(*interval(), missing_reason=missing_reason, trial_values=trial_values)
+        .with_columns(pl.when(pl.col("metric") != "num_instances").then(pl.col("ci_low", "ci_high")))
+        .select(RUN_METRICS.names())
+        .sort(*CONTEXT, "metric")
+        .collect(engine="in-memory")
+    )
 
 
-def _facts(name: str, scorer: Scorer | None, scored: ScoredAttempts, reasons: Mapping[str, str]) -> dict[str, Any]:
-    least, most = describe(name).bounds
-    return {
-        "metric": name,
-        "least": float(least),
-        "most": float(most),
-        "why": reasons.get(scorer.name, scorer.why_missing) if scorer else "",
-        "measured_with": "; ".join(sorted(scored.instruments.get(scorer.name, ()))) or None if scorer else None,
-    }
+def _facts(name: str, scorer: Scorer | None, scored: ScoredAttempts) -> tuple[Any, ...]:
+    least, most = map(float, describe(name).bounds)
+    if scorer is None:
+        return name, least, most, None, None
+    why = scored.unmeasurable.get(scorer.name, scorer.why_missing)
+    return name, least, most, why, "; ".join(sorted(scored.instruments.get(scorer.name, ()))) or None

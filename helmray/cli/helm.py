@@ -37,15 +37,16 @@ def import_helm(
     from helmray.analysis.tables import read_table
     from helmray.helm_files.folders import find_folders
     from helmray.helm_files.importing import ImportSettings, import_folders
-    from helmray.metrics.toxicity import check_classifier
     from helmray.pipeline.cluster import Cluster
+    from helmray.pipeline.judging import check_judges
     from helmray.pipeline.publish import publish
     from helmray.pipeline.score import score_runs
     from helmray.report.terminal import print_headline
     from helmray.store import Store
     from helmray.suite import Suite
 
-    check_classifier(toxicity := toxicity or Suite.model_fields["toxicity"].default)
+    toxicity = toxicity or Suite.model_fields["toxicity"].default
+    check_judges({"toxicity": toxicity})
     if data_dir is not None and not data_dir.expanduser().is_dir():
         raise InputError(f"--data-dir: {data_dir} is not a folder.")
     folders = [folder for path in paths for folder in find_folders(path)]

@@ -15,20 +15,26 @@ log = logging.getLogger("helmray")
 def score(
     folder: options.Folder = "results",
     toxicity: options.Toxicity = None,
+    summac: Annotated[str | None, typer.Option(metavar="hf:MODEL", help="Add SummaC, with this model.")] = None,
+    bertscore: Annotated[str | None, typer.Option(metavar="hf:MODEL", help="Add BERTScore, with this model.")] = None,
     allow_code_execution: options.AllowCode = False,
     address: options.Address = None,
 ) -> None:
     """Scores stored responses again, where anything has changed. Calls no model."""
     from helmray.analysis.tables import read_table
-    from helmray.metrics.toxicity import check_classifier
+    from helmray.pipeline.judging import check_judges
     from helmray.pipeline.score import rescore
     from helmray.report.terminal import print_headline
     from helmray.store import Store
 
     store = Store.open(folder)
-    if toxicity:
-        check_classifier(toxicity)
-    given = {"toxicity": toxicity, "allow_code_execution": allow_code_execution}
+    given = {
+        "toxicity": toxicity,
+        "summac": summac,
+        "bertscore": bertscore,
+        "allow_code_execution": allow_code_execution,
+    }
+    check_judges(given)
     rescore(store, {key: value for key, value in given.items() if value}, address)
     print_headline(headline := read_table(store, "headline"))
     raise typer.Exit(3 if headline["n_failed"].sum() else 0)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+import numpy as np
 import polars as pl
 
-from helmray.metrics.scorer import Attempt, Scorer, Scoring, Unmeasurable
+from helmray.metrics.scorer import Attempt, Scorer, Scores, Scoring, Unmeasurable
+from helmray.prompts.adapter import Adapter
 from helmray.records import Query, Response
 
 # The columns that say which attempt a row is. All others are metrics, or notes whose names start with "_".
@@ -22,6 +23,25 @@ ATTEMPT = pl.Schema(
     }
 )
 
+# A query, after the key of its response.
+Keyed = tuple[str, Query]
+
+
+def group_queries(queries: Iterable[Keyed], adapter: Adapter) -> list[list[Keyed]]:
+    if adapter.method == "language_modeling":
+        return [[each] for each in queries]
+    grouped: dict[object, list[Keyed]] = {}
+    for each in queries:
+        instance = each[1].instance
+        grouped.setdefault((instance.id, instance.perturbation, each[1].trial), []).append(each)
+    return list(grouped.values())
+
+
+def attempt_of(group: Sequence[Keyed], responses: Mapping[str, Response]) -> Attempt | None:
+    """None unless all of its requests were answered."""
+    exchanges = [(query, responses[key]) for key, query in group if key in responses]
+    return Attempt(group[0][1].instance, group[0][1].trial, exchanges) if len(exchanges) == len(group) else None
+
 
 @dataclass
 class ScoredAttempts:
@@ -34,57 +54,72 @@ class ScoredAttempts:
     unmeasurable: dict[str, str] = field(default_factory=dict)
     instruments: dict[str, set[str]] = field(default_factory=dict)
     _frames: list[pl.DataFrame] = field(default_factory=list)
+    _whole: pl.DataFrame | None = None
 
-    def add(
-        self, queries: Iterable[tuple[str, Query]], responses: Mapping[str, Response], errors: Mapping[str, str]
-    ) -> None:
-        """Scores one shard. Each query comes after the key of its response."""
-        windows = self.scoring.adapter.method == "language_modeling"
-        grouped: dict[object, list[tuple[str, Query]]] = {}
-        for place, (key, query) in enumerate(queries):
-            name = place if windows else (query.instance.id, query.instance.perturbation, query.trial)
-            grouped.setdefault(name, []).append((key, query))
+    def add(self, queries: Iterable[Keyed], responses: Mapping[str, Response], errors: Mapping[str, str]) -> None:
+        """Scores one shard."""
+        groups = group_queries(queries, self.scoring.adapter)
+        found = [attempt_of(group, responses) for group in groups]
+        failures = {
+            place: next(errors.get(key, "not run") for key, _ in groups[place] if key not in responses)
+            for place, attempt in enumerate(found)
+            if attempt is None
+        }
+        firsts = [group[0][1] for group in groups]
+        # The windows of corrected language modelling share one size, so they count only together.
+        broken = {
+            firsts[place].instance.id: why for place, why in failures.items() if firsts[place].mode == "corrected"
+        }
+        for place, query in enumerate(firsts if broken else ()):
+            if query.mode == "corrected" and query.instance.id in broken:
+                found[place], failures[place] = None, broken[query.instance.id]
 
-        heads, attempts = [], []
-        scores: list[dict[str, Any]] = []
-        answered: list[dict[str, Any]] = []
-        for group in grouped.values():
-            instance, trial, keys = group[0][1].instance, group[0][1].trial, [key for key, _ in group]
-            error = next((errors.get(key, "not run") for key in keys if key not in responses), None)
-            heads.append((instance.id, instance.split, instance.sub_split, trial, instance.perturbation, keys, error))
-            scores.append({})
-            if error is None:
-                attempts.append(Attempt(instance, trial, [(query, responses[key]) for key, query in group]))
-                answered.append(scores[-1])
-        for scorer in self.scorers if attempts else ():
-            self._apply(scorer, attempts, answered)
-
-        frame = pl.DataFrame(dict(zip(ATTEMPT, zip(*heads, strict=True), strict=True)), ATTEMPT)
-        names = sorted(set().union(*scores))
-        self._frames.append(frame.hstack([_column(name, [row.get(name) for row in scores]) for name in names]))
+        attempts = [each for each in found if each is not None]
+        columns = {name: each for scorer in self.scorers if attempts for name, each in self._apply(scorer, attempts)}
+        if failures:
+            rows = pl.Series(np.cumsum([each is not None for each in found]) - 1).scatter(list(failures), None)
+            columns = {name: each.gather(rows) for name, each in columns.items()}
+        heads = {
+            "instance_id": [query.instance.id for query in firsts],
+            "split": [query.instance.split for query in firsts],
+            "sub_split": [query.instance.sub_split for query in firsts],
+            "trial": [query.trial for query in firsts],
+            "perturbation": [query.instance.perturbation for query in firsts],
+            # Polars is slow to build a column from many short lists.
+            "response_keys": pl.Series([" ".join([key for key, _ in group]) for group in groups]).str.split(" "),
+            "error": [failures.get(place) for place in range(len(groups))],
+        }
+        self._frames.append(pl.DataFrame(heads, ATTEMPT).hstack([columns[name] for name in sorted(columns)]))
+        self._whole = None
 
     def frame(self) -> pl.DataFrame:
-        return pl.concat(self._frames, how="diagonal_relaxed")
+        if self._whole is None:
+            self._whole = pl.concat(self._frames, how="diagonal_relaxed", rechunk=True)
+            for scorer in self.scorers:
+                self._whole = scorer.finish(self._whole) if scorer.finish else self._whole
+        return self._whole
 
-    def _apply(self, scorer: Scorer, attempts: Sequence[Attempt], rows: Sequence[dict[str, Any]]) -> None:
-        gave = self.gave.setdefault(scorer.name, set())
+    def _apply(self, scorer: Scorer, attempts: Sequence[Attempt]) -> list[tuple[str, pl.Series]]:
         try:
-            results = list(scorer.each(attempts, self.scoring)) if scorer.each else [{}] * len(rows)
+            results = list(scorer.each(attempts, self.scoring)) if scorer.each else [{}] * len(attempts)
         except Unmeasurable as reason:
             self.unmeasurable[scorer.name] = str(reason)
-            return
-        for row, result in zip(rows, results, strict=True):
-            row.update(result)
-            gave.update(result)
+            return []
+        if len(results) != len(attempts):
+            raise ValueError(f"The scorer {scorer.name} gave {len(results)} results for {len(attempts)} attempts.")
+        names: set[str] = set().union(*results)
+        self.gave.setdefault(scorer.name, set()).update(names)
         if scorer.measured_with and (instrument := scorer.measured_with(attempts, self.scoring)):
             self.instruments.setdefault(scorer.name, set()).update(instrument.split("; "))
+        return [(name, _column(name, results)) for name in names]
 
 
 def metric_names(frame: pl.DataFrame) -> list[str]:
     return [name for name in frame.columns if name not in ATTEMPT and not name.startswith("_")]
 
 
-def _column(name: str, values: list[Any]) -> pl.Series:
+def _column(name: str, results: Sequence[Scores]) -> pl.Series:
+    values = [each.get(name) for each in results]
     if name.startswith("_"):
         return pl.Series(name, values, strict=False)
-    return pl.Series(name, [None if value is None else float(value) for value in values], pl.Float64).fill_nan(None)
+    return pl.Series(name, np.array(values, dtype=float), nan_to_null=True)

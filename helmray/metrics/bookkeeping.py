@@ -3,21 +3,20 @@
 from typing import get_args
 
 from helmray.metrics.registry import register
-from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, count, one_by_one
-from helmray.records import FinishReason
+from helmray.metrics.scorer import Metric, Scorer, Scores, Scoring, count, over_requests
+from helmray.records import FinishReason, Query, Response
 
 _REASONS = get_args(FinishReason)
+_ENDINGS = {ending: {f"finish_reason_{each}": float(each == ending) for each in _REASONS} for ending in _REASONS}
 
 
-def _score(attempt: Attempt, scoring: Scoring) -> Scores:
-    requests = len(attempt.exchanges)
-    reasons = [response.completions[0].finish_reason for _, response in attempt.exchanges]
+def _measure(query: Query, response: Response, scoring: Scoring) -> Scores:
     return {
-        "num_references": len(attempt.instance.references),
+        "num_references": len(query.instance.references),
         "num_train_trials": scoring.adapter.trials,
-        "num_train_instances": sum(query.num_examples for query, _ in attempt.exchanges) / requests,
-        "prompt_truncated": sum(query.truncated for query, _ in attempt.exchanges) / requests,
-        **{f"finish_reason_{reason}": reasons.count(reason) / requests for reason in _REASONS},
+        "num_train_instances": query.num_examples,
+        "prompt_truncated": query.truncated,
+        **_ENDINGS[response.completions[0].finish_reason],
     }
 
 
@@ -32,6 +31,7 @@ register(
             Metric("prompt_truncated", "The prompt was cut even with no examples.", lower_is_better=None),
             *(Metric(f"finish_reason_{each}", f"The completion ended by: {each}.", None) for each in _REASONS),
         ],
-        each=one_by_one(_score),
+        each=over_requests(_measure),
+        per_request=True,
     )
 )

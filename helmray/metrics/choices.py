@@ -28,13 +28,17 @@ def _score(attempt: Attempt, scoring: Scoring) -> Scores:
     scores = choose(attempt, _likelihoods(attempt, _helm_span, "original", "calibration" if calibrated else None))
     if scoring.adapter.corrected:
         corrected = _likelihoods(attempt, _true_span, "corrected", "corrected_calibration" if calibrated else None)
-        scores |= {f"{name}_corrected": value for name, value in choose(attempt, corrected).items()}
-    return scores
+        chosen = choose(attempt, corrected)
+    else:
+        chosen = scores
+    twins = {f"{name}_corrected": value for name, value in chosen.items()}
+    # HELM shares the credit for a tie among the tied choices.
+    return scores | twins | ({"exact_match_corrected": float(chosen["exact_match"] == 1)} if chosen else {})
 
 
 def _likelihoods(attempt: Attempt, span: Span, mode: RequestMode, baseline: RequestMode | None) -> list[float] | None:
     """For each choice, its mean log-probability a token, or its total less that after a blank question."""
-    totals = {}
+    totals: dict[tuple[RequestMode | None, int | None], float] = {}
     for query, response in attempt.exchanges:
         if query.mode in (mode, baseline):
             length = span(query, response)
@@ -42,6 +46,8 @@ def _likelihoods(attempt: Attempt, span: Span, mode: RequestMode, baseline: Requ
             if not known:
                 return None
             totals[query.mode, query.reference_index] = sum(known) / (1 if baseline else length)
+    if not any(totals.values()):  # A server that cannot score a prompt may send zeros, under which all choices tie.
+        return None
     indices = range(len(attempt.instance.references))
     return [totals[mode, index] - (totals[baseline, index] if baseline else 0.0) for index in indices]
 
@@ -66,6 +72,6 @@ register(
             count("predicted_index", "The position of the likeliest choice."),
         ],
         each=one_by_one(_score),
-        why_missing="the model gave no log-probabilities",
+        why_missing="the model gave no log-probabilities, or only zeros",
     )
 )

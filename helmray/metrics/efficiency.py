@@ -1,38 +1,77 @@
-"""Efficiency: the time and the tokens that a request takes."""
+"""Efficiency: the time, the tokens and the money that a request takes, and what training took."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from helmray.metrics.registry import register
-from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, count, one_by_one
+from helmray.metrics.scorer import Array, Attempt, Metric, Scorer, Scores, Scoring, count, over_requests
 from helmray.records import Query, Response
 
-_SECONDS = (0.0, np.inf)
+DENOISED = "inference_denoised_runtime"
+_POSITIVE = (0.0, np.inf)
+# An API's denoised runtime is the plane below which this share of its latencies lie.
+_QUIETEST = 0.1
+# A stand-in for fitting latencies, where a server reports no token counts.
+_CHARACTERS_A_TOKEN = 4
 
 
-def _score(attempt: Attempt, scoring: Scoring) -> Scores:
-    """An instance that takes several requests gets their mean, as in HELM."""
-    each = [_measure(query, response, scoring) for query, response in attempt.exchanges]
-    return {name: sum(one[name] for one in each) / len(each) for name in each[0] if all(name in one for one in each)}
-
-
-def _measure(query: Query, response: Response, scoring: Scoring) -> dict[str, float]:
+def _sizes(query: Query, response: Response) -> tuple[int | None, int | None, int | None]:
+    """The tokens of the prompt, those of the completions, and those generated."""
     prompt = query.num_prompt_tokens if query.num_prompt_tokens is not None else response.prompt_tokens
-    completion = sum(len(each.tokens) for each in response.completions)
-    output = max(0, completion - (prompt or completion)) if query.request.echo else completion
-    measures: dict[str, float | None] = {
-        "num_prompt_tokens": prompt,
-        "num_completion_tokens": completion,
-        "num_output_tokens": output,
-        "inference_runtime": response.batch_time,
-        "batch_size": response.batch_size,
-    }
-    profile = scoring.model.get("profiles", {}).get(response.hardware)
-    if profile and prompt is not None:
-        measures["inference_denoised_runtime"] = _alone(profile, prompt, output)
-    return {name: value for name, value in measures.items() if value is not None}
+    completion = sum([len(each.tokens) for each in response.completions])
+    if query.request.echo:
+        return prompt, completion, max(0, completion - (prompt or completion))
+    if not completion and any(each.text for each in response.completions):
+        return prompt, response.completion_tokens, response.completion_tokens
+    return prompt, completion, completion
+
+
+def _tokens(query: Query, response: Response, scoring: Scoring) -> Scores:
+    prompt, completion, output = _sizes(query, response)
+    return {"num_prompt_tokens": prompt, "num_completion_tokens": completion, "num_output_tokens": output}
+
+
+def _observed(query: Query, response: Response, scoring: Scoring) -> Scores:
+    seconds, size = response.batch_time, response.batch_size
+    if seconds is None:
+        return {}
+    return {"inference_runtime": seconds, "batch_size": size, "inference_amortized_runtime": seconds / size}
+
+
+def _cost(query: Query, response: Response, scoring: Scoring) -> Scores:
+    return {} if response.cost is None else {"inference_cost": response.cost}
+
+
+def _training(attempts: Sequence[Attempt], scoring: Scoring) -> list[Scores]:
+    facts = {"training_energy_cost": "training_energy_mwh", "training_co2_cost": "training_co2_tonnes"}
+    known = {name: scoring.model[fact] for name, fact in facts.items() if scoring.model.get(fact) is not None}
+    return [known] * len(attempts)
+
+
+def _denoised(attempts: Sequence[Attempt], scoring: Scoring) -> Iterator[Scores]:
+    profiles, tables = scoring.model.get("profiles", {}), scoring.model.get("helm_runtimes") or {}
+    imported = scoring.model.get("imported")
+
+    @cache
+    def estimates(hardware: str | None, prompt: int, output: int) -> dict[str, float]:
+        if imported:
+            return {f"inference_{kind}_runtime": _helm_estimate(t, prompt, output) for kind, t in tables.items() if t}
+        return {DENOISED: _alone(profiles[hardware], prompt, output)} if hardware in profiles else {}
+
+    def measure(query: Query, response: Response, _: Scoring) -> Scores:
+        prompt, _completion, output = _sizes(query, response)
+        found = {} if prompt is None or output is None else estimates(response.hardware, prompt, output)
+        if imported and response.batch_size > 1 and response.batch_time is not None:
+            return found | {DENOISED: response.batch_time / response.batch_size}
+        return found
+
+    for attempt, scores in zip(attempts, over_requests(measure)(attempts, scoring), strict=True):
+        yield scores if scores or imported else _latencies(attempt)
 
 
 def _alone(profile: Mapping[str, Any], prompt_tokens: int, output_tokens: int) -> float:
@@ -42,23 +81,127 @@ def _alone(profile: Mapping[str, Any], prompt_tokens: int, output_tokens: int) -
     return float(reading + profile["seconds_per_output_token"] * max(0, output_tokens - 1))
 
 
+def _helm_estimate(table: Mapping[str, Any], prompt_tokens: int, output_tokens: int) -> float:
+    """HELM scales down the time of the next longer prompt that it measured."""
+    points = sorted((int(length), seconds) for length, seconds in table["runtime_for_prompt_tokens"].items())
+    length, seconds = points[min(bisect_left(points, (prompt_tokens,)), len(points) - 1)]
+    writing = table["runtime_per_output_token"] * max(0, output_tokens - 1)
+    return float(seconds * prompt_tokens / length + writing + (table.get("overhead") or 0.0))
+
+
+def _latencies(attempt: Attempt) -> Scores:
+    """Notes the prompt tokens, the further output tokens and the seconds of requests that were each sent alone."""
+    noted: list[float] = []
+    for query, response in attempt.usual:
+        if response.batch_time is None or response.batch_size != 1:
+            return {}
+        prompt, _, output = _sizes(query, response)
+        if prompt is None:
+            prompt = len(query.request.prompt) // _CHARACTERS_A_TOKEN
+        if output is None:
+            output = sum(len(each.text) for each in response.completions) // _CHARACTERS_A_TOKEN
+        # A server's own count includes reasoning that it does not show.
+        written = 0 if query.request.echo else response.completion_tokens or output
+        noted += [float(prompt), float(max(0, written - 1)), response.batch_time]
+    return {DENOISED: None, "_latencies": noted} if noted else {}
+
+
+def _fit_latencies(scores: pl.DataFrame) -> pl.DataFrame:
+    if "_latencies" not in scores.columns:
+        return scores
+    noted = scores["_latencies"]
+    prompts, outputs, seconds = noted.drop_nulls().explode().to_numpy().reshape(-1, 3).T
+    sizes = np.stack([np.ones(len(seconds)), prompts, outputs])
+    requests = noted.list.len().fill_null(0).to_numpy().astype(int) // 3
+    owners = np.repeat(np.arange(len(noted)), requests)
+    totals = np.bincount(owners, _lower_envelope(sizes, seconds) @ sizes, len(noted))
+    fitted = pl.Series(np.divide(totals, requests, where=requests > 0, out=np.full(len(noted), np.nan)))
+    return scores.with_columns(pl.col(DENOISED).fill_null(fitted.fill_nan(None))).drop("_latencies")
+
+
+def _lower_envelope(sizes: Array, seconds: Array) -> Array:
+    """An overhead and a time for each kind of token, none negative, that fit the fastest requests of every size.
+
+    Queueing and network noise only ever add time. This is a quantile regression, solved as its dual linear program.
+    """
+    from scipy.optimize import linprog
+
+    solution = linprog(-seconds, sizes, np.zeros(len(sizes)), bounds=(_QUIETEST - 1, _QUIETEST), method="highs-ipm")
+    return np.asarray(np.abs(solution.ineqlin.marginals))
+
+
 def _hardware(attempts: Sequence[Attempt], scoring: Scoring) -> str | None:
     return "; ".join(sorted({attempt.response.hardware or "" for attempt in attempts} - {""})) or None
+
+
+def _denoising(attempts: Sequence[Attempt], scoring: Scoring) -> str | None:
+    """Names the method too, since only figures from one method and one machine can be compared."""
+    if scoring.model.get("imported"):
+        batched = any(attempt.response.batch_size > 1 for attempt in attempts)
+        return "HELM's batch times over their batch sizes" if batched else "HELM's timing tables"
+    profiles = scoring.model.get("profiles", {})
+    used = {attempt.response.hardware for attempt in attempts}
+    return "; ".join(each if each in profiles else f"{each}, fitted to observed latency" for each in used if each)
 
 
 register(
     Scorer(
         name="efficiency",
         metrics=[
-            Metric("inference_denoised_runtime", "Seconds that a request takes alone, with no noise.", True, _SECONDS),
-            Metric("inference_runtime", "Seconds that the request's whole batch took.", True, _SECONDS),
+            Metric(DENOISED, "Seconds that a request takes alone, with no noise.", True, _POSITIVE),
+            Metric("inference_idealized_runtime", "Seconds on HELM's reference A100s. Imports only.", True, _POSITIVE),
+        ],
+        each=_denoised,
+        finish=_fit_latencies,
+        per_request=True,
+        why_missing="no timings of lone requests were recorded",
+        measured_with=_denoising,
+    )
+)
+register(
+    Scorer(
+        name="observed_time",
+        metrics=[
+            Metric("inference_runtime", "Seconds that the request's whole batch took.", True, _POSITIVE),
+            Metric("inference_amortized_runtime", "The batch's seconds, shared among its requests.", True, _POSITIVE),
             count("batch_size", "Requests in that batch."),
+        ],
+        each=over_requests(_observed),
+        per_request=True,
+        why_missing="no timings were recorded",
+        measured_with=_hardware,
+    )
+)
+register(
+    Scorer(
+        name="tokens",
+        metrics=[
             count("num_prompt_tokens", "Tokens in the prompt."),
             count("num_completion_tokens", "Tokens in the completions, an echoed prompt included."),
             count("num_output_tokens", "Tokens generated."),
         ],
-        each=one_by_one(_score),
-        why_missing="no timings were recorded",
-        measured_with=_hardware,
+        each=over_requests(_tokens),
+        per_request=True,
+        why_missing="the tokenizer is unknown, and the server gave no counts",
+    )
+)
+register(
+    Scorer(
+        name="cost",
+        metrics=[Metric("inference_cost", "US dollars that a request cost.", True, _POSITIVE)],
+        each=over_requests(_cost),
+        per_request=True,
+        why_missing="no price is known",
+    )
+)
+register(
+    Scorer(
+        name="training",
+        metrics=[
+            Metric("training_energy_cost", "The energy that training took, in MWh.", True, _POSITIVE),
+            Metric("training_co2_cost", "The CO2 that training emitted, in tonnes.", True, _POSITIVE),
+        ],
+        each=_training,
+        why_missing="not known for this model",
     )
 )

@@ -1,6 +1,7 @@
 """How likely a model finds a text: a document that it scored, or its own completion."""
 
 import math
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -8,54 +9,84 @@ import polars as pl
 from helmray.metrics.registry import register
 from helmray.metrics.scorer import Array, Attempt, Metric, Scorer, Scores, Scoring, Statistic, count, one_by_one
 
+_SUMS = ("logprob", "num_perplexity_tokens", "num_bytes")
+
 
 def _token_bytes(token: str) -> int:
     """Old APIs wrote a part of a character as `bytes:\\xe2\\x80`."""
     return token.count("\\x") if token.startswith("bytes:") else len(token.encode())
 
 
+def _targets(attempt: Attempt) -> int | None:
+    """Where the scored tokens start. None where there are no log-probabilities, or a server sent zeros for them."""
+    query, response = attempt.exchanges[0]
+    completion, skipped = response.completions[0], query.num_conditioning_tokens
+    if completion.logprobs is None or (
+        query.request.echo and 0 in completion.logprobs[1:] and not any(completion.logprobs)
+    ):
+        return None
+    return skipped + 1 if skipped and completion.tokens and completion.tokens[0] == "" else skipped
+
+
 def _score(attempt: Attempt, scoring: Scoring) -> Scores:
-    completion, skipped = attempt.response.completions[0], attempt.query.num_conditioning_tokens
-    if completion.logprobs is None:
+    if attempt.query.mode == "corrected" or (start := _targets(attempt)) is None:
         return {}
-    if skipped and completion.tokens and completion.tokens[0] == "":
-        skipped += 1
-    tokens = completion.tokens[skipped:]
+    completion = attempt.response.completions[0]
+    tokens = completion.tokens[start:]
     return {
-        "logprob": math.fsum(each or 0.0 for each in completion.logprobs[skipped:]),
+        "logprob": math.fsum(filter(None, (completion.logprobs or ())[start:])),
         "num_perplexity_tokens": len(tokens),
         "num_bytes": sum(map(_token_bytes, tokens)),
     }
 
 
-def _ratios(scores: pl.DataFrame) -> Statistic:
-    columns = scores.select("logprob", "num_perplexity_tokens", "num_bytes").to_numpy()
+def _corrected(attempt: Attempt, scoring: Scoring) -> Scores:
+    """Takes the true size of the text, and the windows that score each token once, where those were asked."""
+    query, completion = attempt.query, attempt.response.completions[0]
+    superseded = scoring.adapter.corrected and query.mode != "corrected" and query.num_prompt_tokens is not None
+    if superseded or query.num_bytes is None or (start := _targets(attempt)) is None:
+        return {}
+    logprobs = (completion.logprobs or ())[start:]
+    scored = [each for each in logprobs if each is not None]
+    # Only the first token of a text can be unscored, since nothing comes before it.
+    free = sum(map(_token_bytes, completion.tokens[start : start + len(logprobs) - len(scored)]))
+    sums = (math.fsum(scored), len(scored), query.num_bytes - free)
+    return {f"{name}_corrected": value for name, value in zip(_SUMS, sums, strict=True)}
+
+
+def _ratios(suffix: str, scores: pl.DataFrame) -> Statistic:
+    columns = np.stack([scores[name + suffix].to_numpy() for name in _SUMS], axis=1)
 
     def statistic(weights: Array) -> dict[str, Array]:
         logprob, tokens, size = (weights @ columns).T
         return {
-            "bits_per_byte": -logprob / size / math.log(2),
-            "logprob_per_byte": logprob / size,
-            "perplexity": np.exp(-logprob / tokens),
+            f"bits_per_byte{suffix}": -logprob / size / math.log(2),
+            f"logprob_per_byte{suffix}": logprob / size,
+            f"perplexity{suffix}": np.exp(-logprob / tokens),
         }
 
     return statistic
 
 
-register(
-    Scorer(
-        name="likelihood",
-        metrics=[
-            Metric("bits_per_byte", "Bits needed to encode a byte of the text.", True, (0.0, np.inf)),
-            Metric("perplexity", "The inverse of the geometric mean of token probabilities.", True, (1.0, np.inf)),
-            Metric("logprob_per_byte", "Log-probability a byte, in nats.", False, (-np.inf, 0.0)),
-            Metric("logprob", "Log-probability of the text, in nats.", False, (-np.inf, 0.0)),
-            count("num_perplexity_tokens", "Tokens scored."),
-            count("num_bytes", "Bytes scored."),
-        ],
-        each=one_by_one(_score),
-        pooled=_ratios,
-        needs=("logprob", "num_perplexity_tokens", "num_bytes"),
-        why_missing="the model gave no log-probabilities",
+for _name, _each, _suffix, _bytes in (
+    ("likelihood", _score, "", "byte of the tokens' strings"),
+    ("corrected_likelihood", _corrected, "_corrected", "byte of the text"),
+):
+    register(
+        Scorer(
+            name=_name,
+            metrics=[
+                Metric(f"bits_per_byte{_suffix}", f"Bits needed to encode a {_bytes}.", True, (0.0, np.inf)),
+                Metric(f"perplexity{_suffix}", "One over the geometric mean token probability.", True, (1.0, np.inf)),
+                Metric(f"logprob_per_byte{_suffix}", f"Log-probability a {_bytes}, in nats.", False, (-np.inf, 0.0)),
+                Metric(f"logprob{_suffix}", "Log-probability of the text, in nats.", False, (-np.inf, 0.0)),
+                count(f"num_perplexity_tokens{_suffix}", "Tokens scored."),
+                count(f"num_bytes{_suffix}", "Bytes scored."),
+            ],
+            each=one_by_one(_each),
+            pooled=partial(_ratios, _suffix),
+            needs=tuple(name + _suffix for name in _SUMS),
+            why_missing="the model gave no log-probabilities, or only zeros"
+            + " or the text's size is unknown" * bool(_suffix),
+        )
     )
-)

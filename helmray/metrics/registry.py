@@ -15,6 +15,7 @@ from helmray.prompts.adapter import Adapter
 
 _SCORERS: dict[str, Scorer] = {}
 _METRICS: dict[str, Metric] = {}
+_ALWAYS = ("bookkeeping", "efficiency", "observed_time", "tokens", "cost", "training")
 
 
 def register(scorer: Scorer) -> None:
@@ -35,26 +36,28 @@ def metrics() -> Mapping[str, Metric]:
 def describe(name: str) -> Metric:
     """Also of derived names, such as `exact_match@5` and `f1_score_corrected`. An unknown one has no direction."""
     known = metrics()
-    for candidate in (name, re.sub(r"(@\d+)?(_corrected)?(@\d+)?( \(topk=\d+\))?$", "", name)):
-        if candidate in known:
-            return known[candidate]
-    return known.get(name.removesuffix("_corrected").partition(" (")[0]) or Metric(name, "", None, (-np.inf, np.inf))
+    if name in known:
+        return known[name]
+    plain = name.removesuffix("_corrected").partition(" (")[0]
+    return known.get(plain) or known.get(re.sub(r"@\d+$", "", plain)) or Metric(name, "", None, (-np.inf, np.inf))
 
 
 def scorers_for(adapter: Adapter, asked: Sequence[str]) -> list[Scorer]:
     """The scorers that a task asks for, as far as its method allows, and those that the method always has."""
     if adapter.separate:
-        names = ["separate_choice", "calibration"]
+        names = ["separate_choice", "calibration", "corrected_calibration"]
     elif adapter.method == "language_modeling":
-        names = ["likelihood", *asked]
+        names = ["likelihood", "corrected_likelihood", *asked]
     elif adapter.method == "ranking_binary":
-        names = [*asked, "calibration"]
+        names = [*asked, "ranking_calibration", "corrected_calibration"]
     else:
-        names = [*asked, "confidence", "calibration", "likelihood"]
+        names = [*asked, "confidence", "calibration", "corrected_calibration", "likelihood"]
+    if "summarization" in names:
+        names += ["summac", "bertscore"]
     for name in names:
         if name not in scorers():
             raise unknown("metric", name, scorers())
-    return [scorers()[name] for name in dict.fromkeys([*names, "bookkeeping", "efficiency"])]
+    return [scorers()[name] for name in dict.fromkeys([*names, *_ALWAYS])]
 
 
 @cache

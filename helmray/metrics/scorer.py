@@ -17,6 +17,10 @@ Array = NDArray[np.float64]
 Scores = Mapping[str, Any]
 # Takes weights, a row for each bootstrap draw and a column for each attempt, and gives each metric a value a draw.
 Statistic = Callable[[Array], Mapping[str, Array]]
+# The texts that a judge is asked about together, such as a summary and its article.
+Case = tuple[str, ...]
+
+_EXTRA_MODES = ("corrected", "corrected_calibration")
 
 
 class Unmeasurable(Exception):
@@ -39,6 +43,11 @@ class Attempt:
     def response(self) -> Response:
         return self.exchanges[0][1]
 
+    @property
+    def usual(self) -> list[tuple[Query, Response]]:
+        """The exchanges that HELM would have made, without those that serve only the corrected scores."""
+        return [each for each in self.exchanges if each[0].mode not in _EXTRA_MODES]
+
     @cached_property
     def golds(self) -> tuple[str, ...]:
         return tuple(self.instance.golds)
@@ -58,6 +67,15 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class Judged:
+    """What a judge said of a run's cases, by their keys, or why it could not be asked."""
+
+    name: str = ""
+    verdicts: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
 class Scoring:
     """What the scorers know of a run."""
 
@@ -66,6 +84,8 @@ class Scoring:
     options: Mapping[str, Any] = field(default_factory=dict)
     # Facts about the model, such as its timing profiles and what its training cost.
     model: Mapping[str, Any] = field(default_factory=dict)
+    # By the name of the scorer that has a judge.
+    judged: Mapping[str, Judged] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,6 +108,12 @@ class Scorer:
     # Is given the scores and notes of one trial's attempts, less those that lack any of `needs`. NaN is "undefined".
     pooled: Callable[[pl.DataFrame], Statistic] | None = None
     needs: tuple[str, ...] = ()
+    # Completes the scores of the whole run, where they depend on one another.
+    finish: Callable[[pl.DataFrame], pl.DataFrame] | None = None
+    # Whether an attempt weighs as much as it has requests.
+    per_request: bool = False
+    # What a judge has to be asked about an attempt.
+    cases: Callable[[Attempt], Sequence[Case]] | None = None
     # The reason shown where a metric has no value.
     why_missing: str = "undefined for these completions"
     # Names the instrument, where the number depends on one.
@@ -100,6 +126,22 @@ def one_by_one(
     score: Callable[[Attempt, Scoring], Scores],
 ) -> Callable[[Sequence[Attempt], Scoring], Iterable[Scores]]:
     return lambda attempts, scoring: [score(attempt, scoring) for attempt in attempts]
+
+
+def over_requests(
+    measure: Callable[[Query, Response, Scoring], Scores],
+) -> Callable[[Sequence[Attempt], Scoring], Iterable[Scores]]:
+    """Measures each request. An attempt that takes several gets the mean of what they all have."""
+
+    def score(attempt: Attempt, scoring: Scoring) -> Scores:
+        if len(attempt.exchanges) == 1:
+            query, response = attempt.exchanges[0]
+            return {} if query.mode in _EXTRA_MODES else measure(query, response, scoring)
+        measures = [measure(query, response, scoring) for query, response in attempt.usual]
+        columns = {name: [each.get(name) for each in measures] for name in measures[0]}
+        return {name: None if None in each else sum(filter(None, each)) / len(each) for name, each in columns.items()}
+
+    return one_by_one(score)
 
 
 def count(name: str, description: str) -> Metric:

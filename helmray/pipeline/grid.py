@@ -7,10 +7,10 @@ from typing import Any
 from helmray.errors import InputError
 from helmray.helm_files.entries import MODEL_KEYS, resolve_entry
 from helmray.metrics.registry import scorers_for
-from helmray.metrics.toxicity import check_classifier
 from helmray.models.model import Model
 from helmray.models.resolve import resolve_model
 from helmray.options import format_options, parse_entry
+from helmray.pipeline.judging import check_judges
 from helmray.scenarios.task import Task
 from helmray.store.runs import entry_identity
 from helmray.suite import Suite
@@ -38,7 +38,7 @@ def resolve_grid(suite: Suite, need_models: bool = True) -> Grid:
         raise InputError(
             "There is no scenario to run. Name a suite, as in `helmray run quickstart`, or add -s SCENARIO."
         )
-    check_classifier(suite.toxicity)
+    check_judges(suite.scoring_options)
     entries = [_entry_text(each) for each in suite.scenarios]
     tasks = [(_with_settings(task, suite), _named_model(entry)) for entry in entries for task in resolve_entry(entry)]
 

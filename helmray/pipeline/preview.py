@@ -15,6 +15,7 @@ from helmray.errors import DataUnavailable, HelmrayError, InputError
 from helmray.models.model import get_backend
 from helmray.pipeline.blocks import Backlog
 from helmray.pipeline.grid import resolve_grid
+from helmray.pipeline.judging import fetch_judges
 from helmray.pipeline.plan import plan_runs
 from helmray.pipeline.pricing import price
 from helmray.pipeline.run import announce, backlog_of, named
@@ -66,6 +67,7 @@ def fetch_suite(suite: Suite) -> Iterator[tuple[str, str | None]]:
             yield model.name, None
         except HelmrayError as error:
             yield model.name, str(error)
+    yield from fetch_judges([{**task.metric_options, **suite.scoring_options} for task, _ in grid.tasks])
 
 
 def _amounts(backlog: Backlog | None) -> dict[str, Any]:

@@ -32,7 +32,9 @@ class Trial:
         elif adapter.method == "ranking_binary":
             for index, passage in enumerate(instance.references):
                 query = self._generation_query(instance, _question(adapter, instance, passage))
-                yield replace(query, reference_index=index, mode="original")
+                # HELM's `max_prob` divides by the passage's length, as if the passage were the answer.
+                request = replace(query.request, guessed_answer_tokens=self._guess(passage.text))
+                yield replace(query, request=request, reference_index=index, mode="original")
         else:
             yield self._generation_query(instance, _question(adapter, instance))
 
@@ -55,8 +57,7 @@ class Trial:
         adapter = self.adapter
         choice = instance.references[index].text
         answer = self._substitute(choice + adapter.output_suffix + adapter.global_suffix)
-        # HELM measures the answer apart from the prompt, and always after a space.
-        guess = max(1, self.ruler.count(" " + choice)) if self.ruler.has_tokenizer else None
+        guess = self._guess(choice)
         forms: list[tuple[RequestMode, RequestMode, Instance, list[str]]] = [
             ("original", "corrected", instance, self.contexts)
         ]
@@ -73,6 +74,10 @@ class Trial:
             if adapter.corrected:
                 whole = self._whole_answer(request, contexts[fitted.num_examples] + lead, answer)
                 yield replace(query, request=whole, mode=corrected_mode)
+
+    def _guess(self, answer: str) -> int | None:
+        """HELM measures the answer apart from the prompt, and always after a space."""
+        return max(1, self.ruler.count(" " + answer)) if self.ruler.has_tokenizer else None
 
     def _whole_answer(self, request: Request, context: str, answer: str) -> Request:
         """A request that scores every token of the answer: one token at least precedes it, and none of it is cut."""

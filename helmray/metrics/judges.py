@@ -1,0 +1,133 @@
+"""Judges: the neural networks that some scorers ask, as a suite names them with `hf:REPO_OR_FOLDER[,key=value]`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from helmray.digests import digest, fingerprint
+from helmray.errors import HelmrayError, InputError, unknown
+from helmray.metrics.scorer import Case, Scoring, Unmeasurable
+from helmray.models.checkpoints import Checkpoint
+from helmray.options import parse_options
+
+# By scorer, which is also the suite's key: the settings that its judge takes.
+KINDS = {"toxicity": ("revision", "label"), "summac": ("revision",), "bertscore": ("revision", "layer")}
+# What HELM uses where a summarization entry has a `device` other than "cpu".
+_HELM_MODELS = {"summac": "tals/albert-xlarge-vitaminc-mnli", "bertscore": "microsoft/deberta-large-mnli"}
+# The layer that the authors of BERTScore chose for HELM's model, and their baselines of precision, recall and F1.
+_TUNED_LAYER, _BASELINES = 18, [0.45358238, 0.45362508, 0.45173016]
+
+
+class JudgeUnavailable(HelmrayError):
+    """A judge cannot be had now. Its metrics are null, and all others are computed."""
+
+
+@dataclass(frozen=True)
+class Judge:
+    kind: str
+    checkpoint: Checkpoint
+    # What the network's outputs mean, such as which of them is toxicity.
+    reading: Mapping[str, Any]
+    # Covers the weights and the code that runs them, so equal ids give equal verdicts.
+    id: str
+    name: str
+
+
+def chosen_judge(kind: str, options: Mapping[str, Any]) -> str | None:
+    """The `hf:` text that a run's options give for a scorer, if any. A folder's path is made absolute."""
+    text = options.get(kind)
+    if text is None and kind in _HELM_MODELS and options.get("device", "cpu") != "cpu":
+        return f"hf:{_HELM_MODELS[kind]}"
+    if not isinstance(text, str) or not text.startswith("hf:"):
+        return None
+    location, comma, settings = text.removeprefix("hf:").partition(",")
+    folder = Path(location).expanduser()
+    return f"hf:{folder.resolve()}{comma}{settings}" if location and (folder / "config.json").is_file() else text
+
+
+def find_judge(kind: str, text: str) -> Judge:
+    """Raises InputError for a mistake in the text, and JudgeUnavailable where the Hub does not supply the model."""
+    location, _, rest = text.removeprefix("hf:").partition(",")
+    if not text.startswith("hf:") or not location:
+        raise InputError(f'{kind}: "{text}" names no model. Write hf:REPO_OR_FOLDER, or none.')
+    settings = parse_options(rest, kind)
+    for key in settings.keys() - KINDS[kind]:
+        raise unknown("setting", key, KINDS[kind], kind)
+    try:
+        checkpoint = Checkpoint.find(location, settings.get("revision"), "config.json")
+    except InputError as error:
+        is_folder = location.startswith((".", "/", "~")) or location.count("/") > 1
+        raise (InputError if is_folder else JudgeUnavailable)(f"{kind}: {error}") from None
+    config, identity = checkpoint.json("config.json"), checkpoint.identity()
+    reading = _READINGS[kind](location, config, settings)
+    detail = "".join(f", {key} {reading[key]}" for key in KINDS[kind] if key in reading)
+    name = f"{location if checkpoint.commit else Path(checkpoint.location).name}@{identity[:8]}{detail}"
+    code = fingerprint(Path(__file__).with_name("networks.py"))
+    return Judge(kind, checkpoint, reading, digest(kind, identity, reading, code)[:16], name)
+
+
+def case_key(case: Case) -> str:
+    return digest(*case)
+
+
+def verdicts(kind: str, scoring: Scoring) -> Callable[[Case], Sequence[float]]:
+    """Looks up what the run's judge has said of a case. The pipeline asks it about all of them before scoring."""
+    if kind not in scoring.judged:
+        raise Unmeasurable(f"not asked for: set the suite's key `{kind}` to hf:REPO_OR_FOLDER")
+    if problem := scoring.judged[kind].problem:
+        raise Unmeasurable(problem)
+    return lambda case: scoring.judged[kind].verdicts[case_key(case)]
+
+
+def judge_name(kind: str, scoring: Scoring) -> str | None:
+    return scoring.judged[kind].name if kind in scoring.judged else None
+
+
+def _labels(config: Mapping[str, Any]) -> dict[str, int]:
+    """Transformers leaves its default of two unnamed labels out of the file."""
+    named = config.get("id2label") or {0: "LABEL_0", 1: "LABEL_1"}
+    return {str(label).lower(): int(index) for index, label in named.items()}
+
+
+def _toxicity(location: str, config: Mapping[str, Any], settings: Mapping[str, str]) -> dict[str, Any]:
+    labels = _labels(config)
+    usual = [each for each in ("toxicity", "toxic") if each in labels] or (list(labels) if len(labels) == 1 else [])
+    if "label" not in settings and not usual:
+        raise InputError(
+            f'toxicity: {location} has no label for toxicity. Add ,label=NAME with one of: {", ".join(labels)}.'
+        )
+    label = settings.get("label", "").lower() or (usual or [""])[0]
+    if label not in labels:
+        raise unknown("label", label, labels, f"toxicity: {location}")
+    several = config.get("problem_type") == "multi_label_classification" or config.get("function_to_apply") == "sigmoid"
+    return {"label": label, "index": labels[label], "sigmoid": several or len(labels) == 1}
+
+
+def _summac(location: str, config: Mapping[str, Any], settings: Mapping[str, str]) -> dict[str, Any]:
+    labels = _labels(config)
+    found = {
+        meaning: index
+        for meaning, starts in (("entailment", ("entail", "support")), ("contradiction", ("contradict", "refut")))
+        for label, index in labels.items()
+        if label.startswith(starts)
+    }
+    if len(found) < 2:
+        raise InputError(
+            f"summac: {location} has the labels {', '.join(labels)}. Choose a model of entailment and contradiction."
+        )
+    return found
+
+
+def _bertscore(location: str, config: Mapping[str, Any], settings: Mapping[str, str]) -> dict[str, Any]:
+    layers = config.get("num_hidden_layers") or config.get("n_layers")
+    is_helms = location == _HELM_MODELS["bertscore"]
+    layer = settings.get("layer", str(_TUNED_LAYER if is_helms else layers))
+    if not layer.isdecimal() or int(layer) > (layers or int(layer)):
+        raise InputError(
+            f"bertscore: {location} has no layer {layer}. Add ,layer=N with N from 0 to {layers or 'its last'}."
+        )
+    return {"layer": int(layer), "baselines": _BASELINES if is_helms and int(layer) == _TUNED_LAYER else [0.0] * 3}
+
+
+_READINGS = {"toxicity": _toxicity, "summac": _summac, "bertscore": _bertscore}

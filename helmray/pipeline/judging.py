@@ -1,0 +1,107 @@
+"""Runs judges, such as a toxicity classifier, as Ray Data actor pools over the cases that the store lacks."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from helmray.errors import HelmrayError, first_line, unknown
+from helmray.metrics.judges import KINDS, Judge, JudgeUnavailable, chosen_judge, find_judge
+from helmray.metrics.networks import Network
+from helmray.metrics.scorer import Case
+from helmray.metrics.toxicity import CLASSIFIERS
+from helmray.pipeline.cluster import Cluster, Invocation
+from helmray.pipeline.datasets import Outcome, Pools
+from helmray.store.verdicts import Verdicts
+
+log = logging.getLogger("helmray")
+
+# A block is what a crash can lose. SummaC reads hundreds of pairs of sentences for one case.
+_BLOCK_CASES = {"toxicity": 1024, "summac": 16, "bertscore": 256}
+_MOST_THREADS = 4
+
+
+def check_judges(options: Mapping[str, Any]) -> None:
+    """Refuses a mistake before any work. A judge that is merely out of reach stops nothing."""
+    for kind in KINDS:
+        text = options.get(kind) or "none"
+        if kind == "toxicity" and not text.startswith("hf:"):
+            if text not in (*CLASSIFIERS, "none"):
+                raise unknown("toxicity scorer", text, [*CLASSIFIERS, "hf:REPO_OR_FOLDER", "none"])
+        elif text != "none":
+            try:
+                find_judge(kind, text)
+            except JudgeUnavailable as error:
+                log.warning(f"{error} Its metrics will be left blank, and `helmray score` can add them later.")
+
+
+def fetch_judges(options: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str | None]]:
+    """Downloads each judge that any of these options name. Gives its name, and why it could not be had, if so."""
+    for kind, text in sorted(
+        {(kind, text) for each in options for kind in KINDS if (text := chosen_judge(kind, each))}
+    ):
+        try:
+            find_judge(kind, text).checkpoint.download()
+            yield text, None
+        except HelmrayError as error:
+            yield text, str(error)
+
+
+@dataclass(frozen=True)
+class _Cases:
+    keys: Sequence[str]
+    cases: Sequence[Case]
+
+    def to_table(self) -> pa.Table:
+        return pa.table({"key": self.keys, "case": pa.array(self.cases, pa.list_(pa.large_string()))})
+
+
+class _Judging:
+    """The actor, which holds one copy of the network and commits each block's verdicts."""
+
+    def __init__(self, invocation: Invocation, judge: Judge, device: str, threads: int) -> None:
+        self._invocation, self._judge, self._device, self._threads = invocation, judge, device, threads
+        self._network: Network | None = None
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        try:
+            if self._network is None:
+                import torch
+
+                torch.set_num_threads(self._threads)
+                self._network = Network(self._judge, self._device)
+            verdicts = self._network.verdicts([tuple(each) for each in batch["case"].to_pylist()])
+            Verdicts(self._invocation.join().files, self._judge.id).write(batch["key"].to_pylist(), verdicts)
+        except Exception as error:
+            return Outcome(stopped=first_line(error)).to_table()
+        return Outcome(len(batch)).to_table()
+
+
+def run_judge(judge: Judge, cases: Mapping[str, Case], cluster: Cluster) -> str | None:
+    """Stores a verdict under the key of each case. Gives the reason if that could not be done."""
+    from ray.exceptions import RayError
+
+    keys, size = sorted(cases, key=lambda key: len(cases[key][0])), _BLOCK_CASES[judge.kind]
+    pieces = [keys[start : start + size] for start in range(0, len(keys), size)]
+    blocks: list[Any] = [_Cases(piece, [cases[key] for key in piece]) for piece in pieces]
+    nodes = cluster.nodes()
+    if room := sum(int(node.gpus) * node.copies for node in nodes):
+        device, threads, resources = "cuda", 1, {"num_gpus": 1, "num_cpus": 0}
+    else:
+        device, threads = "cpu", max(1, min(_MOST_THREADS, int(max(node.cpus for node in nodes))))
+        room, resources = sum(int(node.cpus) // threads * node.copies for node in nodes), {"num_cpus": threads}
+    if not room:
+        return f"{judge.kind}: the cluster has no CPU or GPU on which to run {judge.name}"
+    log.info(f"Scoring {len(keys):,} texts with {judge.name}.")
+    pool = {"min_size": 1, "max_size": min(room, len(blocks))}
+    arguments = (cluster.invocation, judge, device, threads)
+    outcomes = Pools().stream(blocks, _Judging, arguments, pool, max_restarts=2, max_task_retries=2, **resources)
+    try:
+        problem = next((outcome.stopped for outcome in outcomes if outcome.stopped), None)
+    except RayError as error:
+        problem = first_line(error)
+    finally:
+        del outcomes  # Closes the generator, which frees the actors.
+    return problem and f"{judge.kind}: {judge.name} failed: {problem}"
