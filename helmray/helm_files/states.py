@@ -47,6 +47,8 @@ def read_query(
         start = max(0, len(prompt) - len(choice))
         # HELM encodes the answer alone, after a space. Without the tokenizer, the echoed tokens show how many that is.
         guess = max(1, ruler.count(" " + choice)) if ruler.has_tokenizer else tokens_covering(echoed, " " + choice)
+    elif index is not None and ruler.has_tokenizer:  # In ranking, HELM's `max_prob` divides by the passage's length.
+        guess = max(1, ruler.count(" " + instance.references[index].text))
     if state.get("request_mode") not in (None, "original", "calibration"):
         raise ValueError(f'a request has the unknown mode "{state["request_mode"]}"')
     request = Request(
