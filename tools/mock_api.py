@@ -79,6 +79,8 @@ class Mock:
     intercept: Callable[[Call], web.Response | None] | None = None
     # Changes a reply before it is sent.
     edit: Callable[[Call, Json], None] | None = None
+    # Sent with every answer.
+    headers: dict[str, str] | None = None
     # Every call, unless this is None.
     calls: list[Call] | None = field(default_factory=list)
     url: str = ""
@@ -131,7 +133,7 @@ class Mock:
         if self.edit:
             self.edit(call, reply)
         self.last = time.monotonic()
-        return web.json_response(reply)
+        return web.json_response(reply, headers=self.headers)
 
     def _fault(self, call: Call, authorization: str) -> web.Response | None:
         if self.key and authorization != f"Bearer {self.key}":

@@ -30,19 +30,22 @@ def results(
 ) -> None:
     """Prints models by the seven metrics, their win rates, or another table."""
     from helmray.analysis.cautions import caution_messages
+    from helmray.analysis.tables import scan_table
     from helmray.analysis.views import BRIEF, Selection
     from helmray.report.terminal import print_frame, print_headline
     from helmray.report.terminal.details import print_metrics
     from helmray.report.terminal.headline import print_win_rates
+    from helmray.report.terminal.reading import print_reading
     from helmray.store import Store
 
-    chosen = Selection(Store.open(folder), models or (), scenarios or ())
+    chosen = Selection(store := Store.open(folder), models or (), scenarios or ())
     if format != "table":
         print_frame(chosen.table(show), format)
         for message in caution_messages(chosen.field) if show in ("headline", "win-rates") else ():
             log.warning(message)
     elif show == "headline":
         print_headline(chosen.headline, chosen.table("win-rates"), full, chosen.field)
+        print_reading(chosen.headline, scan_table(store, "metrics"), full)
     elif show == "win-rates":
         print_win_rates(chosen.field, chosen.table(show))
     elif show == "metrics":

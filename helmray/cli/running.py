@@ -34,10 +34,11 @@ def run(
     max_cost: options.MaxCost = None,
 ) -> None:
     """Evaluates models. What is already stored is not run again."""
-    from helmray.analysis.tables import read_table
+    from helmray.analysis.tables import read_table, scan_table
     from helmray.pipeline.run import run_suite
     from helmray.report.progress import showing_progress
     from helmray.report.terminal import print_headline
+    from helmray.report.terminal.reading import print_reading
     from helmray.store import Store
     from helmray.suite import load_suite
 
@@ -54,7 +55,8 @@ def run(
             f"Interrupted. All finished work is kept in {settings.out}. To resume, run {again}."
         ) from None
     store, counts = Store.open(settings.out), summary.requests
-    print_headline(read_table(store, "headline"))
+    print_headline(headline := read_table(store, "headline"))
+    print_reading(headline, scan_table(store, "metrics"))
     for name, model in summary.models.items():
         if model.usage and model.usage.calls:
             log.info(f"{name}: {model.usage}")

@@ -74,6 +74,10 @@ def careful_words(text: str, keep_articles: bool = False) -> tuple[str, ...]:
     return tuple(kept or words or text.split())
 
 
+def numbers(text: str) -> list[Decimal]:
+    return [Decimal(re.sub("[,$]", "", each)) for each in _NUMBER.findall(text)]
+
+
 def f_measure(shared: int, wanted: int, given: int) -> float:
     return 2 * shared / (wanted + given) if shared else 0.0
 
@@ -103,7 +107,7 @@ def _same_first_words(gold: str, prediction: str) -> float:
 
 def _same_final_number(gold: str, prediction: str) -> float:
     """The last numbers have the same value."""
-    wanted, given = ([Decimal(re.sub("[,$]", "", n)) for n in _NUMBER.findall(text)] for text in (gold, prediction))
+    wanted, given = numbers(gold), numbers(prediction)
     return bool(wanted) and wanted[-1:] == given[-1:]
 
 

@@ -51,7 +51,11 @@ def scorers_for(adapter: Adapter, asked: Sequence[str]) -> list[Scorer]:
     elif adapter.method == "ranking_binary":
         names = [*asked, "ranking_calibration", "corrected_calibration"]
     else:
-        names = [*asked, "confidence", "calibration", "corrected_calibration", "likelihood"]
+        names = [*asked, "confidence", "calibration", "corrected_calibration", "likelihood", "reasoning"]
+        if {"exact_match_indicator", "final_number_exact_match"} & set(asked):
+            names.append("extracted_number")
+        elif {"exact_match", "quasi_exact_match"} & set(asked):
+            names.append("extracted_answer")
     if "summarization" in names:
         names += ["summac", "bertscore"]
     for name in names:

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 # Requests reach a server less evenly than they leave, so a stated quota is not used to the last request.
 _SHARE = 0.98
 # The pause after a 429 that names none. It doubles for as long as nothing is accepted.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 16.0
-# A refusal costs a pause, so the next is not risked until some this many pauses' time has gone by.
-_PAUSES_A_PROBE = 20
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 16.0
+# A refusal costs a pause, so the next is risked only after many pauses' time, and later still if the last round was
+# long. These count the time in which the rate doubles. It grows by a tenth in a third of that.
+_FEWEST_PAUSES, _MOST_PAUSES, _ROUNDS = 30, 200, 10
+_BACK_OFF = 0.95
+# A rate that a round has achieved is a floor, which fades. Stray refusals then do not drive the rate to nothing.
+_FADE = 0.98
 
 
 @dataclass
@@ -36,7 +40,7 @@ class Quota:
         self._next_request = self._next_token = self.paused_until = -math.inf
         # A round runs from the end of one pause for a refusal to the end of the next.
         self._round_start: float | None = None
-        self._accepted = 0
+        self._accepted, self._proven = 0, 0.0
         self._refused_at: float | None = None
         self._refused_until = -math.inf
         self._pause = _SHORTEST_PAUSE
@@ -87,11 +91,13 @@ class Quota:
     def _revise(self, refused_at: float) -> None:
         """The limit lies between the rate that the round achieved and the rate at which it was refused."""
         end = self.paused_until
-        achieved = self._accepted / max(_SHORTEST_PAUSE, end - (self._round_start or refused_at))
-        pause = max(_SHORTEST_PAUSE, end - refused_at)
-        if achieved > 0 and self._guess is None:
+        seconds = max(_SHORTEST_PAUSE, end - (refused_at if self._round_start is None else self._round_start))
+        achieved, pause = self._accepted / seconds, max(_SHORTEST_PAUSE, end - refused_at)
+        if achieved > 0 and self._guess is None:  # A first burst says little, so the search starts low and is quick.
             self._guess = _Guess(achieved, doubling=1.0, power=1)
         elif achieved > 0:
-            refused = self._request_rate()
-            self._guess = _Guess(min(0.9 * refused, math.sqrt(achieved * refused)), _PAUSES_A_PROBE * pause, power=2)
+            refused, self._proven = self._request_rate(), max(achieved, self._proven * _FADE)
+            start = max(self._proven, min(_BACK_OFF * refused, math.sqrt(achieved * refused)))
+            doubling = min(max(_FEWEST_PAUSES * pause, _ROUNDS * seconds), _MOST_PAUSES * pause)
+            self._guess = _Guess(min(start, refused), doubling, power=2)
         self._round_start, self._accepted, self._refused_at = end, 0, None

@@ -31,9 +31,12 @@ class Tokens(NamedTuple):
 
 
 def read_usage(reply: Json) -> Tokens:
-    usage = reply.get("usage") or {}
-    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    def section(parent: Json, name: str) -> Json:
+        return found if isinstance(found := parent.get(name), dict) else {}
+
+    usage = section(reply, "usage")
+    reasoning = section(usage, "completion_tokens_details").get("reasoning_tokens")
+    cached = section(usage, "prompt_tokens_details").get("cached_tokens")
     counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"), reasoning, cached)
     return Tokens(*(int(each) if isinstance(each, int | float) and 0 <= each < 2**31 else None for each in counts))
 

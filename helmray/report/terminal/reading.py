@@ -1,0 +1,68 @@
+"""Shows where a strict score misses answers: in chatty replies, unreadable ones and unfinished reasoning."""
+
+import polars as pl
+
+from helmray.analysis.headline import MODEL, labels
+from helmray.metrics.extraction import EXTRACTED, UNFINISHED, UNREADABLE
+from helmray.report.terminal.layout import BLANK, Cells, Line, columns, figure, note, short_names, show
+
+_CELL = [*MODEL, "scenario"]
+_MOST, _NAME_ROOM = 12, 28
+
+
+def print_reading(headline: pl.DataFrame, metrics: pl.LazyFrame, full: bool = False) -> None:
+    """Prints nothing if every reply of the headline's live runs was read, and read as HELM reads it."""
+    main = headline.filter(category="accuracy", source="run").select(*_CELL, main="metric")
+    name = pl.col("metric")
+
+    def total(metric: str | pl.Expr) -> pl.Expr:
+        return (pl.col("value") * pl.col("n")).filter(name == metric).sum()
+
+    def share(metric: str | pl.Expr) -> pl.Expr:
+        return (total(metric) / pl.col("n").filter(name == metric).sum()).fill_nan(None)
+
+    rows = (
+        metrics.filter(pl.col("perturbation").is_null(), pl.col("value").is_not_null())
+        .filter(name.is_in([EXTRACTED, UNREADABLE, UNFINISHED, *main["main"].drop_nulls().unique()]))
+        .join(main.lazy(), on=_CELL)
+        .group_by(_CELL)
+        .agg(
+            n=pl.col("n").filter(name == UNFINISHED).sum(),
+            strict=share(pl.col("main")),
+            extracted=share(EXTRACTED),
+            unreadable=share(UNREADABLE),
+            unfinished=total(UNFINISHED),
+        )
+        .filter(
+            (pl.col("extracted") > pl.col("strict") + 1e-9) | (pl.col("unreadable") > 0) | (pl.col("unfinished") > 0)
+        )
+        .sort(
+            pl.col("unfinished") > 0,
+            pl.col("extracted") - pl.col("strict"),
+            "unreadable",
+            *_CELL,
+            descending=[True] * 3 + [False] * 3,
+            nulls_last=True,
+        )
+        .collect()
+    )
+    if rows.is_empty():
+        return
+    names = short_names(labels(headline), _NAME_ROOM)
+    body = [
+        Cells(
+            [
+                *(names[row["model"], row["source"]], row["scenario"], f"{row['n']:,}"),
+                *(figure(row["strict"]), figure(row["extracted"])),
+                BLANK if row["unreadable"] is None else f"{row['unreadable']:.1%}",
+                f"{round(row['unfinished'], 1):g}",
+            ]
+        )
+        for row in (rows if full else rows.head(_MOST)).iter_rows(named=True)
+    ]
+    head = Cells(["model", "scenario", "n", "strict", "extracted", "unreadable", "unfinished reasoning"], "bold")
+    lines = [Line(), Line("How the replies were read, over all splits", "bold cyan"), *columns([head], body, left=2)]
+    lines += note('Rankings use the strict score. The extracted one also reads replies such as "The answer is (B)."')
+    if len(body) < rows.height:
+        lines += note(f"`helmray results DIR --full` shows {rows.height - len(body):,} more rows.")
+    show(lines)

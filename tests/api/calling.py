@@ -1,0 +1,57 @@
+"""Calls a mock with the real client and ledger, and no Ray."""
+
+import asyncio
+from dataclasses import dataclass
+
+from helmray.models.api.client import Client
+from helmray.models.api.gate import Gate
+from helmray.models.api.ledger import Ledger, Standing
+from helmray.models.resolve import resolve_model
+from helmray.records import Failure, Request, Response
+
+
+@dataclass
+class Asked:
+    # One for each request. None where it was left out.
+    results: list
+    standing: Standing
+
+    @property
+    def only(self):
+        [result] = self.results
+        assert isinstance(result, Response), (result, self.standing.stopped)
+        return result.completions[0]
+
+    @property
+    def answered(self):
+        return sum(isinstance(each, Response) for each in self.results)
+
+    @property
+    def errors(self):
+        return [each.error for each in self.results if isinstance(each, Failure)]
+
+
+def questions(count, **settings):
+    return [Request(f"Question {number} ?", **{"max_tokens": 5, **settings}) for number in range(count)]
+
+
+def ask(mock, requests, callers=1, max_cost=None, **settings):
+    model = resolve_model("openai:m", {"base_url": getattr(mock, "url", mock), **settings})
+    ledger = Ledger({model.id: (model.quota, model.settings.rpm, model.settings.tpm)}, max_cost)
+    results = {}
+
+    async def caller(number):
+        async def settle(report):
+            return ledger.settle(model.id, str(number), report)
+
+        gate = Gate(settle)
+        client = Client(model, {}, gate, model.settings.concurrency)
+        await client.answer_all(requests[number::callers], results.__setitem__)
+        await gate.close()
+        await client.close()
+
+    async def everyone():
+        await asyncio.gather(*map(caller, range(callers)))
+
+    asyncio.run(everyone())
+    return Asked([results.get(request) for request in requests], ledger.standing(model.id))
