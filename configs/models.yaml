@@ -67,6 +67,8 @@ shared:
     <<: *gpt3
     model_set: code
     retired_on: 2023-03
+  - &hugging_face {creator: Hugging Face, access: open}
+  - &openai_api {creator: OpenAI, access: limited}
   - &long_window {max_context: 4000, max_request: 4001, prefix_token: "<|endoftext|>"}
 
 # The paper's 30. None of the APIs that served them remains.
@@ -310,3 +312,21 @@ others:
     billion_parameters: 0.124
     runs_as: hf:openai-community/gpt2
     settings: {max_context: 1024, max_request: 1025}
+
+  # Current models. Where HELM knows one, it has HELM's name. Windows come from the checkpoints.
+  - {<<: *hugging_face, name: huggingface/smollm2-135m-instruct, display_name: SmolLM2 Instruct (135M),
+     billion_parameters: 0.135, runs_as: "hf:HuggingFaceTB/SmolLM2-135M-Instruct"}
+  - {<<: *hugging_face, name: huggingface/smollm3-3b, display_name: SmolLM3 (3B),
+     billion_parameters: 3, runs_as: "hf:HuggingFaceTB/SmolLM3-3B"}
+  - {name: allenai/olmo-3-7b-instruct, display_name: Olmo 3 Instruct (7B), creator: Allen Institute for AI,
+     access: open, billion_parameters: 7, runs_as: "hf:allenai/Olmo-3-7B-Instruct"}
+  - {name: meta/llama-3.1-8b-instruct, display_name: Llama 3.1 Instruct (8B), creator: Meta,
+     access: open, billion_parameters: 8, runs_as: "hf:meta-llama/Llama-3.1-8B-Instruct"}
+  - {name: qwen/qwen3-8b, display_name: Qwen3 (8B), creator: Qwen,
+     access: open, billion_parameters: 8, runs_as: "hf:Qwen/Qwen3-8B"}
+  - {<<: *openai_api, name: openai/gpt-4.1-mini-2025-04-14, display_name: GPT-4.1 mini (2025-04-14),
+     runs_as: "openai:gpt-4.1-mini-2025-04-14"}
+  - {<<: *openai_api, name: openai/gpt-5.4-mini-2026-03-17, display_name: GPT-5.4 mini (2026-03-17),
+     runs_as: "openai:gpt-5.4-mini-2026-03-17"}
+  - {<<: *openai_api, name: openai/gpt-5.5-2026-04-23, display_name: GPT-5.5 (2026-04-23),
+     runs_as: "openai:gpt-5.5-2026-04-23"}

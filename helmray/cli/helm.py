@@ -1,6 +1,8 @@
 """The commands that read and write HELM's result folders."""
 
 import logging
+import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +13,10 @@ from helmray.errors import InputError
 commands = typer.Typer()
 log = logging.getLogger("helmray")
 
+OnlyModels = Annotated[
+    list[str] | None, typer.Option("-m", "--model", metavar="MODEL", help="Only this model's runs. Repeatable.")
+]
+
 
 @commands.command("import-helm", epilog="Example: helmray import-helm benchmark_output/runs/v1 -o results")
 def import_helm(
@@ -19,9 +25,7 @@ def import_helm(
         typer.Argument(metavar="PATH...", help="Run folders, folders above them, or URLs of runs, suites or releases."),
     ],
     out: options.Out = None,
-    models: Annotated[
-        list[str] | None, typer.Option("-m", "--model", metavar="MODEL", help="Only this model's runs. Repeatable.")
-    ] = None,
+    models: OnlyModels = None,
     matching: Annotated[
         list[str] | None, typer.Option("--match", metavar="TEXT", help="Only runs whose name holds this. Repeatable.")
     ] = None,
@@ -74,3 +78,24 @@ def import_helm(
         f"{len(done.skipped):,} skipped. Results are in {store.files.shown('')}"
     )
     raise typer.Exit(3 if done.skipped or done.unanswered else 0)
+
+
+@commands.command("export-helm", epilog="Example: helmray export-helm results benchmark_output --suite v1")
+def export_helm(
+    folder: options.Folder,
+    out: Annotated[str, typer.Argument(metavar="OUT", help="The folder that HELM calls benchmark_output.")],
+    suite: Annotated[str, typer.Option(metavar="NAME", help="The runs go in OUT/runs/NAME.")] = "helmray",
+    models: OnlyModels = None,
+) -> None:
+    """Writes results as the run folders that helm-summarize reads."""
+    from helmray.helm_files.exporting import export_runs
+    from helmray.store import Store
+
+    if "://" in out or Path(out).is_file():
+        raise InputError(f"{out} is not a folder on this machine. HELM reads only those.")
+    done = export_runs(Store.open(folder), Path(out).expanduser(), suite, models or ())
+    log.info(
+        f"Runs: {len(done.folders):,} written to {done.folders[0].parent}. "
+        f"Next: helm-summarize -o {shlex.quote(out)} --suite {suite}"
+    )
+    raise typer.Exit(3 if done.incomplete else 0)

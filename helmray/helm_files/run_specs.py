@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, get_args
 
@@ -13,6 +13,7 @@ from helmray.digests import digest
 from helmray.errors import InputError
 from helmray.helm_files.entries import resolve_entry
 from helmray.helm_files.expanders import EXPANDERS
+from helmray.helm_files.states import OWN_KEY
 from helmray.metrics.registry import scorers
 from helmray.models.catalogue import Entry, helm_runtimes, lookup
 from helmray.options import format_entry, format_options, parse_entry
@@ -21,9 +22,6 @@ from helmray.records import Split
 from helmray.scenarios import registry
 from helmray.scenarios.task import Task
 from helmray.store import Run
-
-# The key under which an exported run says what it is to helmray. HELM ignores it.
-ORIGIN_KEY = "helmray"
 
 _METHODS = ("generation", "ranking_binary", "language_modeling", *get_args(ChoiceMethod))
 # What HELM assumes of a setting that a file lacks, where `Adapter` assumes something else.
@@ -60,7 +58,7 @@ _SCORER_OF_CLASS = {
     "ToxicityMetric": "toxicity",
 }
 _SCORER_OF_NAME = {"code_eval_acc": "humaneval", "pass": "humaneval", "test_avg": "apps", "strict_acc": "apps"}
-_METRIC_OPTIONS = ("timeout", "normalize_by_prefix_length", "normalize_newline_space_tab")
+METRIC_OPTIONS = ("timeout", "normalize_by_prefix_length", "normalize_newline_space_tab")
 
 
 class Origin(BaseModel):
@@ -74,7 +72,6 @@ class Origin(BaseModel):
     main_metric: str | None
     main_split: Split
     pool_sub_splits: bool
-    scorers: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -94,7 +91,8 @@ def describe_run(spec: Mapping[str, Any]) -> Described:
     """Only the run's `name` is needed. Old files name their classes differently, so little depends on those."""
     settings = spec.get("adapter_spec") or {}
     function, options = _parse_name(spec["name"])
-    name = settings.get("model") or model_in_name(spec["name"])
+    origin = dict(Origin.model_validate(spec[OWN_KEY])) if OWN_KEY in spec else {}
+    name = origin.pop("model", None) or settings.get("model") or model_in_name(spec["name"])
     if not name or not isinstance(name, str):
         raise ValueError("it names no model")
     model = lookup(name)
@@ -105,23 +103,18 @@ def describe_run(spec: Mapping[str, Any]) -> Described:
     facts = {**(model.facts() if model else {}), "imported": True}
     if runtimes := helm_runtimes(name):
         facts["helm_runtimes"] = runtimes
+    if task and adapter.method != task.adapter.method:
+        place["variant"] = ",".join(filter(None, [place["variant"], f"method={adapter.method}"]))
+    named = dict.fromkeys([*(task.metrics if task else ()), *asked])
     run = Run(
         model=name,
-        model_id="",
+        model_id=digest("imported", name)[:16],
         source="imported",
-        **{"main_metric": _main_metric(adapter, asked), **place},
+        **{"main_metric": _main_metric(adapter, asked), **place, **origin},
         adapter=adapter,
-        scorers=(*(task.metrics if task else ()), *asked),
+        scorers=tuple(each for each in named if each in scorers()),
         options={**(task.metric_options if task else {}), **dict(_metric_options(spec))},
         model_facts=facts,
-    )
-    if task and adapter.method != task.adapter.method:
-        run = replace(run, variant=",".join(filter(None, [run.variant, f"method={adapter.method}"])))
-    if ORIGIN_KEY in spec:
-        run = replace(run, **dict(Origin.model_validate(spec[ORIGIN_KEY])))
-    named = list(dict.fromkeys(run.scorers))
-    run = replace(
-        run, model_id=digest("imported", run.model)[:16], scorers=tuple(each for each in named if each in scorers())
     )
     lacking = tuple(each for each in named if each not in scorers())
     return Described(run, task, model.tokenizer_repository if model else None, _unscorable(settings), lacking)
@@ -174,7 +167,6 @@ def _place(function: str, options: dict[str, str]) -> tuple[Task | None, dict[st
                     "variant": ",".join(filter(None, [task.variant, format_options(unread)])),
                     "main_metric": task.scenario.main_metric,
                     "main_split": task.scenario.main_split,
-                    "overall": task.subset == task.scenario.overall_subset,
                     "pool_sub_splits": task.pool_sub_splits,
                 }
     prompting = {key: value for key, value in options.items() if key in EXPANDERS and not EXPANDERS[key].standard}
@@ -235,7 +227,7 @@ def _asked_scorers(spec: Mapping[str, Any]) -> Iterator[str]:
 def _metric_options(spec: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for metric in spec.get("metric_specs") or ():
         arguments = metric.get("args") or {}
-        yield from ((key, arguments[key]) for key in _METRIC_OPTIONS if isinstance(arguments.get(key), int | float))
+        yield from ((key, arguments[key]) for key in METRIC_OPTIONS if isinstance(arguments.get(key), int | float))
 
 
 def _main_metric(adapter: Adapter, asked: list[str]) -> str | None:

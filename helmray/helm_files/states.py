@@ -1,11 +1,15 @@
 """Converts the records of `scenario_state.json`, in every version, to ours."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from helmray.prompts.window import Ruler
 from helmray.records import Completion, Failure, FinishReason, Instance, Query, Reference, Request, Response, Split
+
+# The key under which an exported file says what HELM's own keys cannot. HELM ignores it.
+OWN_KEY = "helmray"
 
 # They name the files that a perturbation read, or say how a statistic was made. Neither says what was done to a text.
 _NOT_SETTINGS = ("name", "robustness", "fairness", "computed_on", "mapping_file_path", "name_file_path")
@@ -46,7 +50,7 @@ def read_query(
         choice = instance.references[state["reference_index"]].text
         start = max(0, len(prompt) - len(choice))
         # HELM encodes the answer alone, after a space. Without the tokenizer, the echoed tokens show how many that is.
-        guess = max(1, ruler.count(" " + choice)) if ruler.has_tokenizer else tokens_covering(echoed, " " + choice)
+        guess = max(1, ruler.count(" " + choice)) if ruler.has_tokenizer else tokens_covering(echoed, choice)
     elif index is not None and ruler.has_tokenizer:  # In ranking, HELM's `max_prob` divides by the passage's length.
         guess = max(1, ruler.count(" " + instance.references[index].text))
     if state.get("request_mode") not in (None, "original", "calibration"):
@@ -99,18 +103,18 @@ def has_logprobs(request: Request, response: Response) -> bool:
 
 
 def tokens_covering(tokens: Sequence[str], ending: str) -> int:
-    """How many final tokens it takes to spell an ending. Old APIs wrote a part of a character as `bytes:\\xe2`."""
-    left = len(ending.encode(errors="replace"))
-    for count, token in enumerate(reversed(tokens), 1):
-        if token.startswith("bytes:"):
-            left -= len(token) - len("bytes:") - 3 * token.count("\\x")
-        else:  # A part of a character is a byte at least, and SentencePiece's mark stands for a space.
-            left -= len(token.replace("\ufffd", "?").replace("\u2581", " ").encode(errors="replace"))
-        if left <= 1:  # The space before it may be missing from a token's text.
-            alone = left == 1 and count < len(tokens) and tokens[-count - 1] == " "
-            if alone or left < 1 or not any(each.startswith((" ", "\u2581")) for each in tokens):
-                return count + alone
-    return max(1, len(tokens))
+    """How many final tokens spell an ending and the space before it. Many tokens' texts lack their spaces."""
+    left, count = _size(ending), 0
+    while left > 0 and count < len(tokens):
+        count += 1
+        left -= _size(tokens[-count])
+    return max(1, count + (count < len(tokens) and tokens[-count - 1] in (" ", "\u2581")))
+
+
+def _size(text: str) -> int:
+    """Bytes, less white space. A part of a character is written as U+FFFD, or by old APIs as `bytes:\\xe2`."""
+    plain = re.sub(r"\\x..", "?", text.removeprefix("bytes:")) if text.startswith("bytes:") else text
+    return len(re.sub(r"[\s\u2581]", "", plain).replace("\ufffd", "?").encode())
 
 
 def _completion(record: Mapping[str, Any], echo: bool) -> Completion:
@@ -120,11 +124,11 @@ def _completion(record: Mapping[str, Any], echo: bool) -> Completion:
     logprobs: list[float | None] = [None, *values[1:]] if echo and values[:1] == [0.0] else [*values]
     reason = record.get("finish_reason")
     reason = reason.get("reason") if isinstance(reason, dict) else reason
-    unknown = bool(text) and not tokens
+    unknown = not record.get(OWN_KEY, {}).get("has_logprobs", tokens or not text or total)
     return Completion(
         text,
         tokens,
-        None if unknown else logprobs,
+        None if unknown or (text and not tokens) else logprobs,
         # Some clients recorded each token's log-probability, and left the total at 0.
         total or (None if unknown else math.fsum(values)),
         reason if reason in get_args(FinishReason) else "unknown",

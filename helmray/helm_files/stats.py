@@ -14,7 +14,7 @@ _CALIBRATION = r"^(ece_|platt_|selective_|max_prob$)"
 _MARKS = ("robustness", "fairness")
 
 
-def read_stats(stats: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+def read_stats(stats: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
     """Published figures have no interval, as the instances behind them are not known."""
     rows = []
     for stat in stats:
@@ -37,6 +37,10 @@ def read_stats(stats: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
     if not all(isinstance(row[key], str | None) for row in rows for key in [*_CONTEXT, "metric"]):
         raise ValueError("a statistic's name is not text")
     frame = pl.DataFrame(rows, RUN_METRICS).unique([*_CONTEXT, "metric"], keep="first", maintain_order=True)
+    if "num_instances" in frame["metric"]:
+        # With no perturbation of a kind, HELM's worst case is only the accuracy again.
+        untested = set(_MARKS) - {each["kind"] for each in perturbations_in(stats)}
+        frame = frame.filter(~pl.col("perturbation").is_in(list(untested)).fill_null(False))
 
     def of(metric: str) -> pl.Expr:
         return pl.col("value").filter(pl.col("metric") == metric).first()
@@ -62,12 +66,11 @@ def perturbations_in(stats: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]
 
 
 def write_stat(name: Mapping[str, Any], values: Sequence[float]) -> dict[str, Any]:
-    """`name` has the keys `name`, `split`, `sub_split` and `perturbation`. Null ones are left out, as HELM does."""
     total, squares = math.fsum(values), math.fsum(value * value for value in values)
     mean = total / len(values)
     variance = max(0.0, squares / len(values) - mean * mean)
     return {
-        "name": {key: value for key, value in name.items() if value is not None},
+        "name": name,
         "count": len(values),
         "sum": total,
         "sum_squared": squares,
