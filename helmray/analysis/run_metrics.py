@@ -77,9 +77,9 @@ class _Part:
         self._trials = attempts["trial"].to_numpy().astype(np.intp)
         self._failed = attempts["error"].is_not_null().to_numpy()
         self._shape = (self._instances.max() + 1, self._trials.max() + 1)
-        self._values = np.empty((attempts.height, len(self._names)))
-        for column, name in enumerate(self._names):
-            self._values[:, column] = attempts[name].to_numpy()
+        self._values = self._matrix(self._names)
+        self._columns = set(attempts.columns)
+        self._taken: dict[bytes, pl.DataFrame] = {}
         self._requests = attempts["response_keys"].list.len().to_numpy()
 
     def estimates(
@@ -88,16 +88,30 @@ class _Part:
         """Each comes after its perturbation and `computed_on`, its view, and the reason for its nulls, if any."""
         perturbations = self._attempts["perturbation"]
         views: dict[str | None, _View] = {}
+        places: dict[str | None, NDArray[np.intp]] = {}
         for name in perturbations.unique().to_list():
-            rows = np.flatnonzero(perturbations.eq_missing(name).to_numpy())
+            rows = places[name] = np.flatnonzero(perturbations.eq_missing(name).to_numpy())
+            self._taken.clear()
             view = views[name] = self._view(rows)
             context = (name, name and "perturbed")
             yield context, view, None, self._means(view)
             for reason, estimates in self._whole(rows[~self._failed[rows]]):
                 yield context, view, reason, estimates
         if self._scored.scoring.adapter.method != "language_modeling":
-            for paired, view in self._paired(views, kinds):
+            for paired, view in self._paired(views, places, kinds):
                 yield paired, view, None, self._means(view)
+
+    def _rows(self, rows: NDArray[np.intp]) -> pl.DataFrame:
+        """Most scorers ask for the same rows."""
+        if (key := rows.tobytes()) not in self._taken:
+            self._taken[key] = self._attempts[rows]
+        return self._taken[key]
+
+    def _matrix(self, names: Sequence[str]) -> Array:
+        matrix = np.empty((self._attempts.height, len(names)))
+        for column, name in enumerate(names):
+            matrix[:, column] = self._attempts[name].to_numpy()
+        return matrix
 
     def _view(self, rows: NDArray[np.intp]) -> _View:
         values = self._values[rows]
@@ -117,11 +131,18 @@ class _Part:
         return _View(total, count, present, failed)
 
     def _paired(
-        self, views: Mapping[str | None, _View], kinds: Mapping[str, str]
+        self, views: Mapping[str | None, _View], rows: Mapping[str | None, NDArray[np.intp]], kinds: Mapping[str, str]
     ) -> Iterator[tuple[tuple[str, str], _View]]:
         """The originals that have a copy, and each instance's worst score among its original and some copies."""
         sign = np.array([-1.0 if describe(name).lower_is_better else 1.0 for name in self._names])
-        goodness = {name: view.total / view.count * sign for name, view in views.items()}
+        # HELM's worst case of a count is its least over single requests, where an attempt has several.
+        notes = [f"_least_{name}" if way > 0 else name for name, way in zip(self._names, sign, strict=True)]
+        least = self._matrix(
+            [note if note in self._columns else name for note, name in zip(notes, self._names, strict=True)]
+        )
+        goodness = {name: np.full(view.total.shape, np.nan) for name, view in views.items()}
+        for name, own in rows.items():
+            goodness[name][self._instances[own], self._trials[own]] = least[own] * sign
 
         def worst(names: Sequence[str | None], present: NDArray[np.bool_]) -> _View:
             failed = np.any([views[name].failed for name in names], axis=0) & present
@@ -173,10 +194,11 @@ class _Part:
 
     def _pooled(self, scorer: Scorer, rows: NDArray[np.intp]) -> _Estimates | None:
         """A statistic of each trial. The variance of their mean comes from resampling the instances."""
-        if not scorer.pooled or not set(scorer.needs) <= set(self._attempts.columns):
+        if not scorer.pooled or not set(scorer.needs) <= self._columns:
             return None
         for name in scorer.needs:
-            rows = rows[self._attempts[name].is_not_null().to_numpy()[rows]]
+            if (needed := self._attempts[name]).has_nulls():
+                rows = rows[needed.is_not_null().to_numpy()[rows]]
         if not len(rows):
             return None
         distinct, instances = np.unique(self._instances[rows], return_inverse=True)
@@ -184,7 +206,7 @@ class _Part:
         for trial in np.unique(self._trials[rows]):
             own = self._trials[rows] == trial
             try:
-                trials.append((scorer.pooled(self._attempts[rows[own]]), instances[own]))
+                trials.append((scorer.pooled(self._rows(rows[own])), instances[own]))
             except Unmeasurable as why:
                 refusal = why
         if refusal and not trials:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,7 @@ ATTEMPT = pl.Schema(
         "instance_id": pl.String,
         "split": pl.String,
         "sub_split": pl.String,
-        "trial": pl.Int32,
+        "trial": pl.Int32(),
         "perturbation": pl.String,
         "response_keys": pl.List(pl.String),
         "error": pl.String,
@@ -119,7 +120,10 @@ def metric_names(frame: pl.DataFrame) -> list[str]:
 
 
 def _column(name: str, results: Sequence[Scores]) -> pl.Series:
-    values = [each.get(name) for each in results]
     if name.startswith("_"):
-        return pl.Series(name, values, strict=False)
-    return pl.Series(name, np.array(values, dtype=float), nan_to_null=True)
+        return pl.Series(name, [each.get(name) for each in results], strict=False)
+    try:  # Twice as fast, where every attempt has the score.
+        values = np.fromiter(map(itemgetter(name), results), float, len(results))
+    except KeyError:
+        values = np.array([each.get(name) for each in results], dtype=float)
+    return pl.Series(name, values, nan_to_null=bool(np.isnan(values).any()))

@@ -56,6 +56,7 @@ def _training(attempts: Sequence[Attempt], scoring: Scoring) -> list[Scores]:
 def _denoised(attempts: Sequence[Attempt], scoring: Scoring) -> Iterator[Scores]:
     profiles, tables = scoring.model.get("profiles", {}), scoring.model.get("helm_runtimes") or {}
     imported = scoring.model.get("imported")
+    batched = imported and _batched(attempts)
 
     @cache
     def estimates(hardware: str | None, prompt: int, output: int) -> dict[str, float]:
@@ -66,12 +67,16 @@ def _denoised(attempts: Sequence[Attempt], scoring: Scoring) -> Iterator[Scores]
     def measure(query: Query, response: Response, _: Scoring) -> Scores:
         prompt, _completion, output = _sizes(query, response)
         found = {} if prompt is None or output is None else estimates(response.hardware, prompt, output)
-        if imported and response.batch_size > 1 and response.batch_time is not None:
+        if batched and response.batch_time is not None:
             return found | {DENOISED: response.batch_time / response.batch_size}
         return found
 
     for attempt, scores in zip(attempts, over_requests(measure)(attempts, scoring), strict=True):
         yield scores if scores or imported else _latencies(attempt)
+
+
+def _batched(attempts: Sequence[Attempt]) -> bool:
+    return any(response.batch_size > 1 for attempt in attempts for _, response in attempt.exchanges)
 
 
 def _alone(profile: Mapping[str, Any], prompt_tokens: int, output_tokens: int) -> float:
@@ -137,8 +142,7 @@ def _hardware(attempts: Sequence[Attempt], scoring: Scoring) -> str | None:
 def _denoising(attempts: Sequence[Attempt], scoring: Scoring) -> str | None:
     """Names the method too, since only figures from one method and one machine can be compared."""
     if scoring.model.get("imported"):
-        batched = any(attempt.response.batch_size > 1 for attempt in attempts)
-        return "HELM's batch times over their batch sizes" if batched else "HELM's timing tables"
+        return "HELM's batch times over their batch sizes" if _batched(attempts) else "HELM's timing tables"
     profiles = scoring.model.get("profiles", {})
     used = {attempt.response.hardware for attempt in attempts}
     return "; ".join(each if each in profiles else f"{each}, fitted to observed latency" for each in used if each)

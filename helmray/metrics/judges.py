@@ -92,12 +92,12 @@ def _labels(config: Mapping[str, Any]) -> dict[str, int]:
 
 def _toxicity(location: str, config: Mapping[str, Any], settings: Mapping[str, str]) -> dict[str, Any]:
     labels = _labels(config)
-    usual = [each for each in ("toxicity", "toxic") if each in labels] or (list(labels) if len(labels) == 1 else [])
+    usual = [each for each in labels if each in ("toxicity", "toxic") or len(labels) == 1]
     if "label" not in settings and not usual:
         raise InputError(
-            f'toxicity: {location} has no label for toxicity. Add ,label=NAME with one of: {", ".join(labels)}.'
+            f"toxicity: {location} has no label for toxicity. Add ,label=NAME with one of: {', '.join(labels)}."
         )
-    label = settings.get("label", "").lower() or (usual or [""])[0]
+    label = settings["label"].lower() if "label" in settings else usual[0]
     if label not in labels:
         raise unknown("label", label, labels, f"toxicity: {location}")
     several = config.get("problem_type") == "multi_label_classification" or config.get("function_to_apply") == "sigmoid"

@@ -22,7 +22,7 @@ def _inputs(confidence: Array) -> Array:
 
 
 def _sigmoid(logits: Array) -> Array:
-    return 1 / (1 + np.exp(-logits))
+    return np.asarray(1 / (1 + np.exp(-logits)))
 
 
 def fit(confidence: Array, correct: Array) -> Fit:

@@ -42,10 +42,19 @@ def describe(name: str) -> Metric:
     return known.get(plain) or known.get(re.sub(r"@\d+$", "", plain)) or Metric(name, "", None, (-np.inf, np.inf))
 
 
+def scorer_of(name: str, where: str) -> Scorer:
+    """The scorer that has this name, or that computes the metric of this name."""
+    found = scorers().get(name) or next((s for s in scorers().values() if any(m.name == name for m in s.metrics)), None)
+    if found is None:
+        raise unknown("metric", name, {**metrics(), **scorers()}, where)
+    return found
+
+
 def scorers_for(adapter: Adapter, asked: Sequence[str]) -> list[Scorer]:
     """The scorers that a task asks for, as far as its method allows, and those that the method always has."""
     if adapter.separate:
-        names = ["separate_choice", "calibration", "corrected_calibration"]
+        plugins = [name for name in asked if name in scorers() and scorers()[name].version]
+        names = ["separate_choice", "calibration", "corrected_calibration", *plugins]
     elif adapter.method == "language_modeling":
         names = ["likelihood", "corrected_likelihood", *asked]
     elif adapter.method == "ranking_binary":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,43 +27,47 @@ class Unmeasurable(Exception):
     """Raised by a scorer whose metrics cannot be had. They become null, with this message as the reason."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Attempt:
     """One instance in one trial, with all its requests answered. In language modelling it is one window."""
 
     instance: Instance
     trial: int
     exchanges: Sequence[tuple[Query, Response]]
+    # What many scorers need is worked out once: the first exchange, and its completions with the likeliest first.
+    query: Query = field(init=False)
+    response: Response = field(init=False)
+    ranked: Sequence[Completion] = field(init=False)
+    golds: tuple[str, ...] = field(init=False)
+    _texts: list[str] = field(init=False)
 
-    @property
-    def query(self) -> Query:
-        return self.exchanges[0][0]
-
-    @property
-    def response(self) -> Response:
-        return self.exchanges[0][1]
+    def __post_init__(self) -> None:
+        self.query, self.response = self.exchanges[0]
+        self.ranked = self.response.completions
+        if len(self.ranked) > 1:
+            self.ranked = sorted(self.ranked, key=lambda completion: -(completion.logprob or 0.0))
+        self.golds = tuple(self.instance.golds)
+        self._texts = [completion.text.strip() for completion in self.ranked]
 
     @property
     def usual(self) -> list[tuple[Query, Response]]:
         """The exchanges that HELM would have made, without those that serve only the corrected scores."""
         return [each for each in self.exchanges if each[0].mode not in _EXTRA_MODES]
 
-    @cached_property
-    def golds(self) -> tuple[str, ...]:
-        return tuple(self.instance.golds)
-
-    @cached_property
-    def ranked(self) -> list[Completion]:
-        """The completions, the likeliest first."""
-        return sorted(self.response.completions, key=lambda completion: -(completion.logprob or 0.0))
-
     def predictions(self, adapter: Adapter) -> list[str]:
         """What the model answered, the likeliest first. A letter stands for its choice, and other text for none."""
-        texts = [completion.text.strip() for completion in self.ranked]
         if adapter.method != JOINT:
-            return texts
-        lettered = {adapter.letter(index): choice.text for index, choice in enumerate(self.instance.references)}
-        return [lettered.get(text, "") for text in texts]
+            return self._texts
+        choices = self.instance.references
+        places = letters_of(adapter.reference_prefix, len(choices))
+        return [choices[places[text]].text if text in places else "" for text in self._texts]
+
+
+@cache
+def letters_of(reference_prefix: str, choices: int) -> dict[str, int]:
+    """The place of the choice that each letter names."""
+    adapter = Adapter(reference_prefix=reference_prefix)
+    return {adapter.letter(place): place for place in range(choices)}
 
 
 @dataclass(frozen=True)
@@ -131,15 +135,19 @@ def one_by_one(
 def over_requests(
     measure: Callable[[Query, Response, Scoring], Scores],
 ) -> Callable[[Sequence[Attempt], Scoring], Iterable[Scores]]:
-    """Measures each request. An attempt that takes several gets the mean of what they all have."""
+    """Measures each request. An attempt that takes several gets their mean, and notes the least for worst cases."""
 
     def score(attempt: Attempt, scoring: Scoring) -> Scores:
         if len(attempt.exchanges) == 1:
             query, response = attempt.exchanges[0]
             return {} if query.mode in _EXTRA_MODES else measure(query, response, scoring)
         measures = [measure(query, response, scoring) for query, response in attempt.usual]
-        columns = {name: [each.get(name) for each in measures] for name in measures[0]}
-        return {name: None if None in each else sum(filter(None, each)) / len(each) for name, each in columns.items()}
+        columns: dict[str, list[Any]] = {name: [each.get(name) for each in measures] for name in measures[0]}
+        scores: dict[str, float | None] = {}
+        for name, each in columns.items():
+            scores[name] = None if None in each else sum(each) / len(each)
+            scores[f"_least_{name}"] = None if None in each else float(min(each))
+        return scores
 
     return one_by_one(score)
 

@@ -1,13 +1,16 @@
 """Scores runs from their stored responses. A run whose responses and settings are unchanged is left alone."""
 
+import gc
 import io
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from itertools import chain, groupby
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from helmray.analysis.run_metrics import run_metrics
@@ -15,8 +18,8 @@ from helmray.digests import code_fingerprint, digest
 from helmray.errors import HelmrayError
 from helmray.metrics.attempts import ATTEMPT, Keyed, ScoredAttempts, attempt_of, group_queries, metric_names
 from helmray.metrics.judges import KINDS, Judge, case_key, chosen_judge, find_judge
-from helmray.metrics.registry import scorers, scorers_for
-from helmray.metrics.scorer import Case, Judged, Scoring
+from helmray.metrics.registry import register, scorers, scorers_for
+from helmray.metrics.scorer import Case, Judged, Scorer, Scoring
 from helmray.pipeline.cluster import Cluster
 from helmray.pipeline.judging import run_judge
 from helmray.pipeline.publish import publish
@@ -44,6 +47,8 @@ class ScoringJob:
     # By scorer: its judge, or why that cannot be had, and then what it said.
     judges: Mapping[str, Judge | str] = field(default_factory=dict)
     judged: Mapping[str, Judged] = field(default_factory=dict)
+    # The run's scorers that come from plugins, which a worker has not loaded.
+    plugins: Sequence[Scorer] = ()
 
     def fingerprint(self) -> str:
         """Of all but the judges. Responses never change, so their number and their times of birth identify them."""
@@ -117,6 +122,12 @@ def _jobs(store: Store, runs: Sequence[Run], stopped: Mapping[str, str]) -> Iter
                     f"The plan of {run.entry} is gone, so {run.model} keeps its scores. Run it again to mend that."
                 )
                 continue
+            if absent := [name for name in run.scorers if name not in scorers()]:
+                log.warning(
+                    f"{run.model} keeps its scores on {run.entry}, as the metric {absent[0]} is a plugin's. "
+                    "To score it again, add --plugin FILE."
+                )
+                continue
             asked = store.plans.outline(plan).select("digest").unique(maintain_order=True)
             unanswered = asked.join(index, on="digest", how="anti", maintain_order="left")["digest"]
             errors = {name: failures().get(name) or stopped.get(model_id, "not run") for name in unanswered}
@@ -125,6 +136,7 @@ def _jobs(store: Store, runs: Sequence[Run], stopped: Mapping[str, str]) -> Iter
             judges = {kind: judge(kind, text) for kind, text in texts.items()}
             run = replace(run, options={**run.options, **texts})
             job = ScoringJob(run, plan, index.join(asked, on="digest", how="semi"), errors, profiles, judges)
+            job = replace(job, plugins=[scorers()[name] for name in run.scorers if scorers()[name].version])
             # Scores of generated code stand without being permitted anew, for as long as nothing else changes.
             permitted = replace(job, run=replace(run, options={**run.options, "allow_code_execution": True}))
             stamp = old.scored if old and run.name in has_instances else None
@@ -190,8 +202,26 @@ def _cases(store: Store, job: ScoringJob, kind: str) -> dict[str, Case]:
     return {case_key(case): case for attempt in attempts if attempt for case in cases_of(attempt)}
 
 
+@contextmanager
+def _lean() -> Iterator[None]:
+    """Scoring makes many small objects and small matrices. Hunting cycles and idling BLAS threads double its cost."""
+    from threadpoolctl import threadpool_limits
+
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_lean()
 def score_run(store: Store, job: ScoringJob) -> None:
     run = job.run
+    for plugin in job.plugins:
+        register(plugin)
     scoring = Scoring(run.adapter, run.options, {**run.model_facts, "profiles": job.profiles}, job.judged)
     scored = ScoredAttempts(scorers_for(run.adapter, run.scorers), scoring)
     errors = {response_key(run.model_id, name): error for name, error in job.errors.items()}
@@ -224,12 +254,17 @@ class _SetDigest:
 def _instance_file(run: Run, attempts: pl.DataFrame) -> bytes:
     """A row for each attempt and metric. An attempt without scores gets one row, of the main metric."""
     names = metric_names(attempts)
-    unscored = pl.all_horizontal(pl.lit(True), *(pl.col(name).is_null() for name in names))
-    parts = [attempts.lazy().select(*ATTEMPT, metric=pl.lit(name), value=name).drop_nulls("value") for name in names]
-    blank = {"metric": pl.lit(run.main_metric, pl.String), "value": pl.lit(None, pl.Float64)}
-    parts.append(attempts.lazy().filter(unscored).select(ATTEMPT.names()).with_columns(**blank))
+    blank = np.full(len(attempts), np.nan)
+    values = np.stack([*(attempts[name].to_numpy() for name in names), blank])
+    kept = ~np.isnan(values)
+    kept[-1] = ~kept.any(0)
+    metrics, rows = np.nonzero(kept)
     labels = {"model": run.model, "source": run.source, "scenario": run.scenario, "entry": run.entry}
     file = io.BytesIO()
-    rows = pl.concat(parts, parallel=False)
-    rows.select(*(pl.lit(value).alias(key) for key, value in labels.items()), pl.all()).sink_parquet(file)
+    pl.LazyFrame({"row": rows, "metric": metrics, "value": values[kept]}, nan_to_null=True).select(
+        *(pl.lit(value).alias(key) for key, value in labels.items()),
+        *(pl.lit(attempts[name]).gather("row") for name in ATTEMPT),
+        pl.lit(pl.Series("metric", [*names, run.main_metric], pl.String)).gather("metric"),
+        "value",
+    ).sink_parquet(file)
     return file.getvalue()

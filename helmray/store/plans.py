@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from helmray.records import INSTANCE_SCHEMA, QUERY_SCHEMA, REQUEST_SCHEMA, Instance, Query, Request
 from helmray.store.files import Files, StoreError, checksum, from_parquet, to_parquet
-from helmray.store.rows import fields, instance_from, request_from, to_table
+from helmray.store.rows import columns, fields, instance_from, records, requests_from, to_table
 
 _SCHEMA = pa.schema(
     [
@@ -136,15 +136,13 @@ class Plans:
 
 
 def requests_at(table: pa.Table, rows: Sequence[int]) -> list[Request]:
-    return [request_from(row) for row in table.take(rows).to_pylist()]
+    return requests_from(table.take(rows))
 
 
 def _queries(table: pa.Table, instances: Mapping[int, Instance]) -> list[tuple[str, Query]]:
-    names = QUERY_SCHEMA.names
-    return [
-        (row["digest"], Query(instances[row["instance"]], request_from(row), **{name: row[name] for name in names}))
-        for row in table.to_pylist()
-    ]
+    values = columns(table, ["digest", "instance", *QUERY_SCHEMA.names])
+    values |= {"instance": [instances[row] for row in values["instance"]], "request": requests_from(table)}
+    return list(zip(values["digest"], records(Query, values), strict=True))
 
 
 def _name(plan_id: str, label: str, kind: str, check: str) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from helmray.records import REQUEST_SCHEMA, RESPONSE_SCHEMA, Failure, Request, Response, response_key
 from helmray.store.files import Files, checksum, from_parquet, to_parquet
-from helmray.store.rows import fields, response_from, to_table
+from helmray.store.rows import fields, responses_from, to_table
 
 log = logging.getLogger("helmray")
 
@@ -53,14 +53,14 @@ class Responses:
         """The responses of some rows of the index, by their requests' digests."""
         found: dict[str, Response] = {}
         for (part,), wanted in index.group_by("part"):
-            table = self._read_part(str(part), ["key", *RESPONSE_SCHEMA.names])
+            table = self._read_part(str(part), ["key", "created", *RESPONSE_SCHEMA.names])
             if table is None:  # Another process has merged it into a new part.
                 rest = index.filter(~pl.col("digest").is_in(list(found)))
                 return found | self.read(self.index().join(rest, on="digest", how="semi"))
-            digests = pl.DataFrame(table.select(["key"])).select(self._digest()).with_row_index()
-            rows = digests.join(wanted, on="digest", how="semi")
-            responses = map(response_from, table.take(rows["index"].to_arrow()).to_pylist())
-            found.update(zip(rows["digest"], responses, strict=True))
+            digests = pl.DataFrame(table.select(["key", "created"])).select(self._digest(), "created")
+            rows = digests.with_row_index().join(wanted, on=["digest", "created"], how="semi")
+            responses = responses_from(table.take(rows["index"].to_arrow()))
+            found.update(zip(rows["digest"].to_list(), responses, strict=True))
         return found
 
     def failures(self) -> dict[str, str]:

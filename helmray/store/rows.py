@@ -1,8 +1,10 @@
 """Converts records to the rows of their Arrow schemas, and back."""
 
+import dataclasses
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -13,10 +15,13 @@ from helmray.records import (
     RESPONSE_SCHEMA,
     Completion,
     Instance,
+    Query,
     Reference,
     Request,
     Response,
 )
+
+Record = TypeVar("Record", Completion, Query, Request, Response)
 
 _NAMES = {
     Completion: COMPLETION_SCHEMA.names,
@@ -48,17 +53,28 @@ def instance_from(row: Mapping[str, Any]) -> Instance:
     return Instance(**{**row, "references": references, "extra": json.loads(row["extra"] or "{}")})
 
 
-def request_from(row: Mapping[str, Any]) -> Request:
-    values = {name: row[name] for name in _NAMES[Request]}
-    values["stop_sequences"] = tuple(values["stop_sequences"])
-    values["token_ids"] = values["token_ids"] and tuple(values["token_ids"])
-    return Request(**values)
+def requests_from(table: pa.Table) -> list[Request]:
+    values = columns(table, _NAMES[Request])
+    values["stop_sequences"] = [tuple(each) for each in values["stop_sequences"]]
+    values["token_ids"] = [each and tuple(each) for each in values["token_ids"]]
+    return records(Request, values)
 
 
-def response_from(row: Mapping[str, Any]) -> Response:
-    values = {name: row[name] for name in _NAMES[Response]}
-    values["completions"] = [Completion(**each) for each in values["completions"]]
-    return Response(**values)
+def responses_from(table: pa.Table) -> list[Response]:
+    nested = table["completions"].combine_chunks()
+    flat = iter(records(Completion, columns(pa.Table.from_struct_array(nested.flatten()), _NAMES[Completion])))
+    values = columns(table, [name for name in _NAMES[Response] if name != "completions"])
+    values["completions"] = [list(islice(flat, count)) for count in nested.value_lengths().to_pylist()]
+    return records(Response, values)
+
+
+def columns(table: pa.Table, names: Sequence[str]) -> dict[str, list[Any]]:
+    return {name: table[name].to_pylist() for name in names}
+
+
+def records(kind: type[Record], values: Mapping[str, Sequence[Any]]) -> list[Record]:
+    """Builds records from a list for each field, which is much faster than from a dictionary for each record."""
+    return list(map(kind, *(values[field.name] for field in dataclasses.fields(kind))))
 
 
 def _encodable(value: Any) -> Any:
