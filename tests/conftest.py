@@ -54,3 +54,13 @@ def helmray(capsys, tmp_path, monkeypatch):
         return Finished(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests marked `gpu` are part of the run only where there is a GPU."""
+    if any(item.get_closest_marker("gpu") for item in items):
+        import torch
+
+        if not torch.cuda.is_available():
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+            items[:] = [item for item in items if not item.get_closest_marker("gpu")]

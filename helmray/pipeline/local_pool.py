@@ -76,7 +76,8 @@ def run_local(
     with queue.turn(model.name, placement, most if is_fixed else math.ceil(most / 2), most) as replicas:
         if pools.stopping.is_set():
             return
-        progress.status(model.name, f"starting {_described(placement, replicas)}")
+        waiting = "" if _has_room(placement) else ", waiting for the autoscaler"
+        progress.status(model.name, f"starting {_described(placement, replicas)}{waiting}")
 
         def most_cost(remaining: float) -> float:
             """Blocks shrink towards the end, so that the replicas finish together."""
@@ -90,6 +91,14 @@ def run_local(
         for outcome in pools.stream(blocks, Replica, arguments, pool, **resources):
             progress.status(model.name, _described(placement, replicas))
             yield outcome
+
+
+def _has_room(placement: Placement) -> bool:
+    """Whether any node that is up could hold a replica."""
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return any(node.get("CPU", 0) >= placement.cpus and node.get("GPU", 0) >= placement.gpus for node in nodes)
 
 
 def _described(placement: Placement, replicas: int) -> str:

@@ -15,6 +15,7 @@ from helmray.helm_files.expanders import stop_marker
 from helmray.models.model import Model
 from helmray.pipeline.cluster import Cluster
 from helmray.pipeline.grid import Grid
+from helmray.pipeline.introductions import introduce
 from helmray.prompts.adapter import JOINT
 from helmray.prompts.planning import Draw
 from helmray.prompts.window import Window
@@ -76,6 +77,7 @@ def plan_runs(suite: Suite, grid: Grid, store: Store, cluster: Cluster | None = 
                 shards[pieces[done + number]] = written
     for plan_id in dict.fromkeys(plan_id for plan_id, _ in pieces):
         store.plans.finish(plan_id, [shard for key in pieces if key[0] == plan_id for shard in shards[key]])
+    introduce(grid, runs, store)
     return runs
 
 
@@ -87,7 +89,7 @@ def _run(suite: Suite, task: Task, model: Model, data: DataFolder) -> tuple[Run,
         if reason := _unsupported(task, model):
             skipped = Skip("unsupported", reason)
         else:
-            provenance = data.provenance(task.all_sources)
+            provenance = task.provenance(data)
     except DataUnavailable as error:
         skipped = Skip("no data", str(error))
     perturbations = [{"name": p.name, "kind": p.kind, "settings": dict(p.settings)} for p in task.perturbations]
@@ -102,12 +104,11 @@ def _run(suite: Suite, task: Task, model: Model, data: DataFolder) -> tuple[Run,
         variant=task.variant,
         main_metric=task.scenario.main_metric,
         main_split=task.scenario.main_split,
-        overall=task.subset == task.scenario.overall_subset,
         pool_sub_splits=task.pool_sub_splits,
         adapter=task.full_adapter(data) if provenance else task.adapter,
         perturbations=perturbations,
         scorers=task.metrics,
-        options={**task.metric_options, "toxicity": suite.toxicity, "allow_code_execution": suite.allow_code_execution},
+        options={**task.metric_options, **suite.scoring_options},
         model_facts=model.facts,
         plan_id=_plan_id(task, perturbations, model.window, provenance) if provenance else None,
         skipped=skipped,

@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 
 from rich.console import Console, RenderableType
 from rich.live import Live
+from rich.logging import RichHandler
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -29,7 +31,7 @@ class _Bar:
     marks: list[tuple[float, float]] = field(default_factory=list)
 
     def time_left(self) -> str:
-        if self.status in ("done", "stopped", "queued"):
+        if self.status in ("done", "stopped", "queued") or self.status.startswith("starting"):
             return ""
         if len(self.marks) < 2 or self.marks[1][0] - self.marks[0][0] < 1:
             return "ETA --:--"
@@ -84,23 +86,22 @@ class TerminalProgress(Progress):
         self._console.print(", ".join(filter(None, [f"{model}: {bar.count()} requests", bar.time_left(), bar.status])))
 
 
-class _Messages(logging.Handler):
-    def __init__(self, console: Console) -> None:
-        super().__init__()
-        self._console = console
+class _Messages(RichHandler):
+    """Plain lines. Download bars find their console through this handler."""
 
     def emit(self, record: logging.LogRecord) -> None:
         label = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "red")}.get(record.levelno, "")
-        self._console.print(Text.assemble(label, record.getMessage()))
+        self.console.print(Text.assemble(label, record.getMessage()))
 
 
+@cache
 def error_console() -> Console:
     return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
 def showing_messages() -> Iterator[None]:
-    log, handler = logging.getLogger("helmray"), _Messages(error_console())
+    log, handler = logging.getLogger("helmray"), _Messages(console=error_console())
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from helmray.data import DataFolder, Source
+from helmray.data import DataFolder, Provenance, Source
 from helmray.data.folder import expecting_format
+from helmray.digests import digest
 from helmray.perturbations.perturbation import Perturbation, prepared
 from helmray.prompts.adapter import Adapter
 from helmray.prompts.planning import Draw
@@ -44,8 +45,6 @@ class Scenario:
     main_split: Split = "test"
     # The run entries that the paper averages into this column.
     entries: tuple[str, ...] = ()
-    # A subset that already spans the others. Where it was run, it alone makes the column.
-    overall_subset: str | None = None
     evaluation: Evaluation | None = None
     # The paper's models that run it: its text models, its code models, or both.
     models: Literal["text", "text_code", "code"] = "text"
@@ -78,6 +77,13 @@ class Task:
     read_instructions: Callable[[DataFolder], str] | None = None
     # A digest of whatever else decides the instances, such as a plugin's code.
     version: str = ""
+    # The rest of this group is for the user's own data. With no training split, the graded instances give the examples.
+    # No instance then sees itself, or a duplicate, among them.
+    hold_out: bool = False
+    # A digest of the instances, which come from no source.
+    content: str = ""
+    # What was inferred about the data, in a few sentences.
+    introduction: str = ""
 
     # The rest is filled in from the run entry.
     entry: str = ""
@@ -92,6 +98,10 @@ class Task:
     def all_sources(self) -> list[Source]:
         return [*self.sources, *(source for each in self.perturbations for source in each.sources)]
 
+    def provenance(self, data: DataFolder) -> Provenance:
+        found = data.provenance(self.all_sources)
+        return Provenance(digest(self.content, found.fingerprint), None, found.alternatives) if self.content else found
+
     def full_adapter(self, data: DataFolder) -> Adapter:
         """The adapter, with any instructions that come with the data filled in."""
         if self.read_instructions is None:
@@ -101,7 +111,10 @@ class Task:
 
     def draw(self, data: DataFolder) -> Draw:
         with expecting_format(self.all_sources):
-            drawn = Draw.of(self.full_adapter(data), *split_and_sample(self.load(data), self.adapter))
+            if self.hold_out:
+                drawn = Draw.held_out(self.full_adapter(data), list(self.load(data)))
+            else:
+                drawn = Draw.of(self.full_adapter(data), *split_and_sample(self.load(data), self.adapter))
             edits = prepared(self.perturbations, data)
         return replace(drawn, edits=edits, keep_unchanged_copies=self.keep_unchanged_copies)
 

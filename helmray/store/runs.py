@@ -65,8 +65,6 @@ class Run:
     variant: str = ""
     main_metric: str | None
     main_split: Split = "test"
-    # Whether this run spans its scenario's other subsets.
-    overall: bool = False
     pool_sub_splits: bool = False
     adapter: Adapter = field(default_factory=Adapter)
     # Each has `name`, `kind` and `settings`.
@@ -162,6 +160,7 @@ class Runs:
 def _run_from(values: dict[str, Any]) -> Run:
     values["adapter"] = Adapter(**{key: _tuples(value) for key, value in values["adapter"].items()})
     values["skipped"] = values["skipped"] and Skip(**values["skipped"])
+    values.pop("overall", None)  # TEMPORARY
     return Run(**values)
 
 

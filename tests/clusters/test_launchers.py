@@ -1,0 +1,172 @@
+"""The commands of docs/clusters.md really run, and the cluster files are valid."""
+
+import getpass
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.environments import OFFLINE_PIP, make_environment
+from tests.results import counts
+from tests.shared import SHARED, absent
+from tests.tiny_models import save_tiny
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+# `ray stop` kills by name, and `ray up` needs port 22, so these commands get processes and a network of their own.
+ISOLATED = SHARED.parent / "tools" / "loopback-only"
+
+
+def commands(section):
+    """The shell blocks under one heading of the page."""
+    page = (ROOT / "docs/clusters.md").read_text()
+    return re.findall(r"```sh\n(.*?)```", page.split(f"## {section}\n")[1].split("\n## ")[0], re.DOTALL)
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a script as a user whose home is `tmp_path/home`."""
+    if not ISOLATED.exists() or os.geteuid():
+        absent(f"needs root and {ISOLATED}")
+    (tmp_path / "home").mkdir()
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # Ray's sockets need a short path.
+        environment = {
+            **os.environ,
+            "HOME": f"{tmp_path}/home",
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "RAY_TMPDIR": short,
+        }
+        del environment["PYTHONPATH"]
+
+        def run(script, folder):
+            command = [ISOLATED, "bash", "-euxc", script]
+            done = subprocess.run(
+                command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
+            )
+            assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+            return done.stdout
+
+        run.ray_folder = short
+        yield run
+
+
+def test_one_node(shell, tmp_path):
+    save_tiny(tmp_path / "my-checkpoint")
+    [script] = commands("One node")
+    shell(script.replace(" core ", " -s sample_stories -n 2 "), tmp_path)
+    assert counts(tmp_path / "results") == (2, 0, 2, 0)
+
+
+def prepare_node(folder, ray_folder):
+    """The settings of an sshd, and a home on it with an environment that clusters/setup.sh can install into."""
+    home = folder / "node"
+    make_environment(home / "helmray-env")
+    for key in ("host_key", "user_key"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+    variables = {"HOME": home, "RAY_TMPDIR": ray_folder, "RAY_USAGE_STATS_ENABLED": 0, **OFFLINE_PIP}
+    settings = " ".join(f"{name}={value}" for name, value in variables.items())
+    (folder / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1\nHostKey {folder}/host_key\nAuthorizedKeysFile {folder}/user_key.pub\n"
+        f"StrictModes no\nPermitRootLogin yes\nUsePAM no\nPidFile none\n"
+        f'ForceCommand export {settings}; cd; eval "$SSH_ORIGINAL_COMMAND"\n'
+    )
+
+
+def test_ray_up_submit_and_only_the_new_model(shell, tmp_path):
+    if not (Path("/usr/sbin/sshd").exists() and shutil.which("rsync")):
+        absent("needs sshd and rsync")
+    checkout = tmp_path / "checkout"
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "tests", "docs", "results")
+    shutil.copytree(ROOT, checkout, ignore=unwanted)
+    prepare_node(tmp_path, shell.ray_folder)
+    config = yaml.safe_load((checkout / "clusters/on-premises.yaml").read_text())
+    config["provider"] |= {"head_ip": "127.0.0.1", "worker_ips": []}
+    config["auth"] = {"ssh_user": getpass.getuser(), "ssh_private_key": f"{tmp_path}/user_key"}
+    (checkout / "clusters/aws.yaml").write_text(yaml.safe_dump(config))
+    keys = "AWS_ENDPOINT_URL=http://127.0.0.1:9000\nAWS_ACCESS_KEY_ID=test\nAWS_SECRET_ACCESS_KEY=test\n"
+    (tmp_path / "home/.helmray-keys").write_text(
+        keys + "AWS_DEFAULT_REGION=us-east-1\nAWS_EC2_METADATA_DISABLED=true\n"
+    )
+    model = "  - openai:{0},base_url=http://127.0.0.1:9001/v1,name={0}"
+    (checkout / "my-suite.yaml").write_text(
+        f"scenarios: [sample_reading]\nmax_instances: 5\nmodels:\n{model.format('old')}\n"
+    )
+
+    def keep(name):
+        read = "Store.open('s3://my-bucket/results').files.read('summary.json').decode()"
+        return f'python -c "from helmray.store import Store; print({read})" > {tmp_path}/{name}.json'
+
+    launch, job = commands("A cloud cluster")
+    again, tidy = commands("Only the new model")
+    steps = [
+        f"mkdir -p /run/sshd; /usr/sbin/sshd -f {tmp_path}/sshd_config",
+        "set -a; source ~/.helmray-keys; set +a",
+        "python -m moto.server -H 127.0.0.1 -p 9000 >/dev/null 2>&1 &",
+        "python tools/mock_api.py --port 9001 >/dev/null &",
+        "until (: </dev/tcp/127.0.0.1/9000) 2>/dev/null; do sleep 0.2; done",
+        """python -c 'import requests; requests.put("http://127.0.0.1:9000/my-bucket").raise_for_status()'""",
+        launch + keep("first"),
+        job + keep("job"),
+        f"echo '{model.format('my-model')}' >> my-suite.yaml",
+        again + keep("second"),
+        f"helmray results s3://my-bucket/results --format json > {tmp_path}/both.json",
+        tidy + keep("refreshed"),
+        f"helmray results s3://my-bucket/results --format json > {tmp_path}/left.json",
+    ]
+    shell("\n".join(steps), checkout)
+
+    def read(name):
+        return json.loads((tmp_path / f"{name}.json").read_text())
+
+    def executed(name):
+        return {model: each["executed"] for model, each in read(name)["models"].items()}
+
+    assert [executed(name) for name in ("first", "job")] == [{"old": 5}, {"old": 0}]
+    assert read("job")["provenance"]["started"] > read("first")["provenance"]["started"]
+    assert executed("second") == executed("refreshed") == {"old": 0, "my-model": 5}
+    assert [{row["model"] for row in read(name)} for name in ("both", "left")] == [{"old", "my-model"}, {"old"}]
+
+
+AUTOSCALING = """
+import tests.scripted
+from ray.cluster_utils import AutoscalingCluster
+from helmray.cli import main
+workers = {"gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2}}
+AutoscalingCluster({"CPU": 0}, workers, autoscaler_v2=True).start()
+main(["run", "-m", "scripted:a,gpus=1,replicas=2", "-s", "sample_reading", "--address", "auto"])
+"""
+
+
+def test_a_run_waits_for_the_autoscaler_and_says_so(shell, tmp_path):
+    (tmp_path / "driver.py").write_text(AUTOSCALING)
+    said = shell(f"PYTHONPATH={ROOT} python driver.py 2>&1", tmp_path)
+    assert "waiting for the autoscaler" in said
+    assert counts(tmp_path / "results") == (32, 0, 32, 0)
+
+
+@pytest.mark.parametrize("name", ["aws", "gcp", "on-premises"])
+def test_cluster_files_pass_rays_schema(name):
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = prepare_config(yaml.safe_load((ROOT / f"clusters/{name}.yaml").read_text()))
+    validate_config(config)
+    assert any("clusters/setup.sh" in command for command in config["worker_setup_commands"])
+
+
+def test_the_rayjob_runs_a_command_that_helmray_accepts():
+    from typer.main import get_group
+
+    from helmray.cli import app
+
+    spec = yaml.safe_load((ROOT / "clusters/kuberay.yaml").read_text())["spec"]
+    program, command, *arguments = spec["entrypoint"].split()
+    parsed = get_group(app).commands[command].make_context(command, arguments).params
+    assert (program, parsed["suite"], parsed["address"]) == ("helmray", "core", "auto")
+    assert spec["rayClusterSpec"]["workerGroupSpecs"][0]["minReplicas"] == 0

@@ -1,0 +1,173 @@
+"""helmray beside crfm-helm and lm-eval: the same prompts, model and dtype, in turn, with every cache off.
+
+    python tools/benchmark_peers.py --data-dir DIR [--repeats 3] [--all-settings] [ROW ...]
+
+The peers are installed by tools/peers.py if they are absent. Start-up is the time of a run of one small instance.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+import polars as pl
+from contenders import CORES, Answers, Helm, Helmray, LmEval, Workload
+from measuring import Measured, measure
+
+GPT2, SMOLLM = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+MMLU = "mmlu:subject=us_foreign_policy"
+CANONICAL = ",data_augmentation=canonical"
+OPENBOOKQA = "commonsense:dataset=openbookqa,method=multiple_choice_separate_original"
+GSM = "gsm:num_output_tokens=32"
+MIXED = [MMLU + CANONICAL, f"mmlu:subject=computer_security{CANONICAL}", OPENBOOKQA + CANONICAL, GSM]
+
+# Each with lm-eval's batch size.
+MODEL_ROWS = {
+    "mmlu": (Workload(GPT2, [MMLU], 100), 1),
+    "mmlu-canonical": (Workload(GPT2, [MMLU + CANONICAL], 20, trials=3), 1),
+    "mmlu-smollm": (Workload(SMOLLM, [MMLU], 100), 1),
+    "openbookqa": (Workload(GPT2, [OPENBOOKQA], 500), 8),
+    "gsm": (Workload(GPT2, [GSM], 100), 4),
+    "bits-per-byte": (Workload(GPT2, ["twitter_aae:demographic=aa"], 1000), 8),
+    "mixed": (Workload(GPT2, MIXED, 50), 4),
+}
+
+Peer = Helm | LmEval
+
+
+class Bench:
+    def __init__(self, data: Path, scratch: Path, repeats: int, all_settings: bool) -> None:
+        self.ours, self.helm = Helmray(data), Helm(data)
+        self.scratch, self.repeats, self.all_settings = scratch, repeats, all_settings
+        self.start_up = cache(self._start_up)
+
+    def fresh(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def repeated(self, run: Callable[[], Measured], least: int = 1) -> Measured:
+        return Measured(*map(median, zip(*(run() for _ in range(max(least, self.repeats))), strict=True)))
+
+    def model_row(self, workload: Workload, batch: int) -> Iterator[str]:
+        peers: list[Peer] = [self.helm, LmEval(batch)]
+        if self.all_settings:
+            peers += [LmEval(each) for each in (1, 4, 8, 32) if each != batch]
+            peers += [LmEval(batch, processes=1), LmEval(batch, shared_context=False)]
+        times: dict[str, list[Measured]] = {}
+        agreement = {}
+        for _ in range(self.repeats):
+            folder = self.fresh()
+            times.setdefault("helmray", []).append(self.ours.run(workload, folder))
+            responses = self.ours.responses(folder)
+            for peer in peers:
+                times.setdefault(peer.name, []).append(self.run_peer(peer, workload, folder, responses))
+                agreement[peer.name] = _agreement(responses, peer.answers(folder, responses))
+        medians = {name: Measured(*map(median, zip(*runs, strict=True))) for name, runs in times.items()}
+        beyond = {
+            name: each.seconds - self.start_up(name.partition(" ")[0], workload.repository)
+            for name, each in medians.items()
+        }
+        yield f"{responses.height} distinct requests"
+        for name, each in medians.items():
+            line = f"{name:30}{each.seconds:6.1f} s, {beyond[name]:6.1f} s beyond start-up, {each.memory / 1e9:.1f} GB"
+            if name != "helmray":
+                ratios = each.seconds / medians["helmray"].seconds, beyond[name] / beyond["helmray"]
+                line += f"  helmray is {ratios[0]:.1f}× whole, {ratios[1]:.1f}× beyond; {agreement[name]}"
+            yield line
+
+    def run_peer(self, peer: Peer, workload: Workload, folder: Path, responses: pl.DataFrame) -> Measured:
+        return peer.run(workload, folder) if isinstance(peer, Helm) else peer.run(workload, folder, responses)
+
+    def _start_up(self, name: str, repository: str) -> float:
+        """With as many processes as a real run has, each of which loads the model."""
+        tiny = Workload(repository, [OPENBOOKQA], 1)
+        if name == "helmray":
+            command = self.ours.command("run", tiny)
+            command[command.index("-m", 3) + 1] = f"{command[command.index('-m', 3) + 1]},replicas={CORES}"
+            return self.repeated(lambda: measure(command, folder=self.fresh()), least=3).seconds
+        if name == self.helm.name:
+            return self.repeated(lambda: self.helm.run(tiny, self.fresh())).seconds
+        rows = {"prompt": [f"a {core}" for core in range(CORES)], "tokens": [["a", " 0"]] * CORES}
+        responses = pl.DataFrame(rows).with_columns(
+            logprobs=pl.lit([None, 0.0]), echo=True, max_tokens=0, stop_sequences=pl.lit(""), templated=False
+        )
+        return self.repeated(lambda: LmEval(1).run(tiny, self.fresh(), responses)).seconds
+
+    def planning(self) -> Iterator[str]:
+        """Prompts with canonical perturbations, and no model."""
+
+        def beyond(run: Callable[[Workload], Measured], workload: Workload) -> float:
+            tiny = replace(workload, entries=workload.entries[:1], instances=1, trials=1)
+            return self.repeated(lambda: run(workload)).seconds - self.repeated(lambda: run(tiny)).seconds
+
+        def ours(workload: Workload) -> Measured:
+            return measure(self.ours.command("plan", workload), folder=self.fresh())
+
+        def theirs(workload: Workload) -> Measured:
+            return self.helm.run(workload, self.fresh(), ["--dry-run", "--disable-cache"])
+
+        small = Workload(GPT2, ["boolq:data_augmentation=canonical"], 300, trials=3)
+        mine, helms, tenfold = beyond(ours, small), beyond(theirs, small), beyond(ours, replace(small, instances=3000))
+        yield f"beyond start-up: helmray {mine:.2f} s, helm-run --dry-run {helms:.1f} s, {helms / mine:.1f}×"
+        yield f"ten times the instances: {tenfold:.1f} s, {tenfold / mine:.1f} times as long"
+
+    def stored(self) -> Iterator[str]:
+        """A rerun with nothing to do, and scoring anew, once both tools hold every response."""
+        workload, folder = Workload(GPT2, [OPENBOOKQA + CANONICAL], 250), self.fresh()
+        tiny, tiny_folder = replace(workload, instances=1), self.fresh()
+        for each, home in ((workload, folder), (tiny, tiny_folder)):
+            self.ours.run(each, home), self.helm.run(each, home, flags=[])
+        rerun = self.repeated(lambda: self.ours.run(workload, folder), least=3).seconds
+        cached = self.repeated(lambda: self.helm.run(workload, folder, flags=[])).seconds
+        tables = self.repeated(lambda: self.helm.summarize(folder)).seconds
+        yield f"rerun: helmray {rerun:.2f} s, HELM {cached:.1f} s + {tables:.1f} s, {(cached + tables) / rerun:.1f}×"
+
+        def rescore(each: Workload, home: Path) -> Measured:
+            for file in home.glob("results/instances/*/*"):
+                file.unlink()
+            return self.ours.run(each, home)
+
+        mine = self.repeated(lambda: rescore(workload, folder), 3).seconds
+        mine -= self.repeated(lambda: rescore(tiny, tiny_folder), 3).seconds
+        helms = cached - self.repeated(lambda: self.helm.run(tiny, tiny_folder, flags=[])).seconds
+        yield f"scoring, beyond start-up: helmray {mine:.2f} s, cached helm-run {helms:.1f} s, {helms / mine:.1f}×"
+
+
+def _agreement(ours: pl.DataFrame, theirs: Answers) -> str:
+    same = 0
+    for prompt, echo, text, logprob in ours["prompt", "echo", "text", "logprob"].iter_rows():
+        other = theirs.get(prompt)
+        same += isinstance(other, float) and abs(other - logprob) < 0.01 if echo else other == text
+    return f"{same} of {ours.height} answers agree"
+
+
+def main() -> None:
+    rows = [*MODEL_ROWS, "planning", "stored"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(rows)}; all by default")
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--repeats", type=int, default=3, help="each figure is the median of this many runs")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the instances of the model rows")
+    parser.add_argument("--all-settings", action="store_true", help="also try lm-eval's other settings")
+    options = parser.parse_args()
+    if wrong := set(options.rows) - set(rows):
+        parser.error(f"no such row: {', '.join(wrong)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(options.data_dir.resolve(), Path(scratch), options.repeats, options.all_settings)
+        for row in options.rows or rows:
+            print(f"\n{row}", flush=True)
+            if row in MODEL_ROWS:
+                workload, batch = MODEL_ROWS[row]
+                lines = bench.model_row(
+                    replace(workload, instances=max(1, round(workload.instances * options.scale))), batch
+                )
+            else:
+                lines = getattr(bench, row)()
+            for line in lines:
+                print(f"  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
