@@ -26,7 +26,8 @@ _RUN_FACTS = pl.Schema(
 )
 
 
-def write_tables(store: Store, runs: Sequence[Run]) -> None:
+def write_tables(store: Store, runs: Sequence[Run]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Returns the headline and the win rates, which another invocation may at once replace in the store."""
     sink = pa.BufferOutputStream()
     empty = _marked([(Run(model="", model_id="", scenario="", entry="", main_metric=None), RUN_METRICS.to_frame())])
     cells = [HEADLINE.to_frame()]
@@ -38,7 +39,8 @@ def write_tables(store: Store, runs: Sequence[Run]) -> None:
     table = pl.concat(cells, rechunk=True)
     store.files.write("metrics.parquet", bytes(sink.getvalue()))
     store.files.write("headline.parquet", to_parquet(table.to_arrow()))
-    store.files.write("win_rates.parquet", to_parquet(win_rates(table).to_arrow()))
+    store.files.write("win_rates.parquet", to_parquet((rates := win_rates(table)).to_arrow()))
+    return table, rates
 
 
 def read_table(store: Store, name: str) -> pl.DataFrame:

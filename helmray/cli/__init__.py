@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from helmray.cli import helm, listing, managing, results, running
+from helmray.cli import helm, listing, managing, report, results, running
 from helmray.cli.options import spread_lists
 from helmray.errors import HelmrayError, InputError
 from helmray.report.progress import error_console, showing_messages
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for module in (running, results, managing, helm, listing):
+for module in (running, results, report, managing, helm, listing):
     app.add_typer(module.commands)
 
 

@@ -1,0 +1,34 @@
+"""The command that writes the HTML report, and serves it."""
+
+import logging
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from helmray.cli import options
+
+commands = typer.Typer()
+log = logging.getLogger("helmray")
+
+
+@commands.command(epilog="Example: helmray report results --serve")
+def report(
+    folder: options.Folder = "results",
+    serve: Annotated[bool, typer.Option("--serve", help="Also serve it, to this machine only.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to serve on. 0 is any free one.")] = 8000,
+) -> None:
+    """Writes the HTML report, and prints where it is."""
+    from helmray.pipeline.publish import publish
+    from helmray.report.site import INDEX
+    from helmray.report.site.serve import report_server
+    from helmray.store import Store
+
+    store = Store.open(folder)
+    publish(store, mend=True)
+    print(store.files.shown(INDEX), flush=True)
+    if serve:
+        with report_server(store.files, port) as server, suppress(KeyboardInterrupt):
+            print(f"http://127.0.0.1:{server.server_port}/", flush=True)
+            log.info("Serving the report. Press Ctrl-C to stop.")
+            server.serve_forever()

@@ -1,0 +1,105 @@
+"""Keeps the instance browser's files in step with the runs. A run whose scores are unchanged is not read again."""
+
+import json
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+
+import polars as pl
+
+from helmray.analysis.headline import columns
+from helmray.digests import code_fingerprint, digest
+from helmray.report.site.cases import Pages
+from helmray.report.site.marks import CASE, MARKS, choose, mark_cases, read_attempts, reliability
+from helmray.store import Run, Store
+from helmray.store.plans import DamagedPlan
+
+log = logging.getLogger("helmray")
+
+FOLDER = "report/data"
+CASES_IN_A_FILE = 100
+
+
+@dataclass(frozen=True)
+class CaseSummary:
+    """What the pages need to know of a run's instances. Its file is written last, and vouches for the others."""
+
+    # The start of its files' names, under `FOLDER`.
+    stem: str
+    metric: str | None = None
+    # The number of cases under "all", and of those with each mark.
+    counts: Mapping[str, int] = field(default_factory=dict)
+    shown: int = 0
+    bins: Sequence[Sequence[float]] = ()
+    # The commonest errors, each with the attempts that it ended.
+    errors: Sequence[tuple[str, int]] = ()
+
+    @property
+    def files(self) -> list[str]:
+        pages = (f"-{number}.js" for number, _ in enumerate(range(0, self.shown, CASES_IN_A_FILE)))
+        return [f"{FOLDER}/{self.stem}{ending}" for ending in (*pages, ".json")]
+
+
+def write_cases(store: Store, runs: Sequence[Run], present: Collection[str]) -> dict[str, CaseSummary]:
+    """By run name, for the runs that have instances. `present` names the files that the report already has."""
+
+    def kept(run: Run) -> CaseSummary | None:
+        name = f"{FOLDER}/{_stem(run)}.json"
+        found = store.files.read_json(name) if name in present else None
+        summary = CaseSummary(**found) if found else None
+        return summary if summary and all(name in present for name in summary.files) else None
+
+    scored = store.runs.with_instance_scores()
+    runs = sorted((run for run in runs if run.name in scored), key=lambda run: run.model_id)
+    index = lru_cache(maxsize=1)(lambda model_id: store.responses(model_id).index())
+    return {
+        run.name: summary or _write(store, run, index(run.model_id))
+        for run, summary in zip(runs, store.files.each(kept, runs), strict=True)
+    }
+
+
+def script(name: str, value: object) -> bytes:
+    """Data as a script, since a page opened from a folder may load a script but may not fetch a file."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    return f"loaded({json.dumps(name)},{text});\n".encode(errors="backslashreplace")
+
+
+def _stem(run: Run) -> str:
+    return f"{run.name}-{digest(run.scored or asdict(run), code_fingerprint('report/site'))[:10]}"
+
+
+def _write(store: Store, run: Run, index: pl.DataFrame) -> CaseSummary:
+    stem, scores = _stem(run), store.runs.scan_instance_scores(run)
+    if scores is None:  # Another process has just removed it.
+        return CaseSummary(stem)
+    available = set(store.runs.metrics(run)["metric"].unique())
+    main = next(columns(run, available)).metric
+    attempts = read_attempts(scores, run, main, available)
+    cases = mark_cases(attempts)
+    chosen = choose(cases)
+    pages = Pages(chosen, CASES_IN_A_FILE)
+    try:
+        if not (plan := store.plans.get(run.plan_id) if run.plan_id else None):
+            raise DamagedPlan("Its plan is gone.")
+        pages.read(store, run, plan, index, attempts.join(chosen, on=CASE, how="semi"))
+    except DamagedPlan as error:
+        log.warning(f"The report cannot show the prompts of {run.entry} for {run.model}. {error}")
+        chosen = chosen.clear()
+    errors = attempts.drop_nulls("error").group_by("error").len().sort("len", "error", descending=[True, False])
+    summary = CaseSummary(
+        stem,
+        metric=main,
+        counts={"all": cases.height, **cases.select(pl.col(MARKS).sum()).row(0, named=True)},
+        shown=chosen.height,
+        bins=reliability(attempts, run),
+        errors=list(errors.head(3).iter_rows()),
+    )
+    if summary.shown:
+        # The first file says which cases have each mark, so that a filter knows which other files to load.
+        marks = {mark: chosen[mark].arg_true().to_list() for mark in MARKS}
+        for number, page in enumerate(pages):
+            name = f"{stem}-{number}"
+            store.files.write(f"{FOLDER}/{name}.js", script(name, page if number else page | {"marks": marks}))
+        store.files.write_json(summary.files[-1], asdict(summary))
+    return summary

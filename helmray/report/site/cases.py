@@ -1,0 +1,144 @@
+"""Turns the chosen cases of a run into what the instance browser draws: texts, answers and scores."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from helmray.metrics.scorer import Attempt
+from helmray.prompts.adapter import JOINT
+from helmray.records import Completion, Query, Response
+from helmray.report.site.marks import CASE
+from helmray.store import Run, Store
+from helmray.store.plans import Plan
+
+# A ranking has a request for each passage and a book one for each window. These keep one case small.
+MOST_REQUESTS = 12
+MOST_REFERENCES = 30
+MOST_CHARACTERS = 20_000
+
+_AFTER_PARAGRAPH = re.compile(r"(?<=\n\n)")
+
+
+class Texts:
+    """Holds each paragraph once, since a run's prompts share their examples. A text is a list of places in it."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, int] = {}
+
+    def add(self, text: str, holding: str = "") -> list[int]:
+        """A text that holds another is split around it, so that the two share their pieces."""
+        text = _clipped(text)
+        parts = text.rpartition(holding) if holding else (text,)
+        pieces = (piece for part in parts for piece in _AFTER_PARAGRAPH.split(part) if piece)
+        return [self.places.setdefault(piece, len(self.places)) for piece in pieces]
+
+
+class Pages:
+    """The cases of one run, in files of `size`. Each file has its own texts, so that it can be loaded alone."""
+
+    def __init__(self, cases: pl.DataFrame, size: int) -> None:
+        self._size = size
+        self._places = {case: place for place, case in enumerate(cases.select(CASE).iter_rows())}
+        self._cases: list[dict[str, Any]] = [{"id": id, "trial": trial, "attempts": []} for id, trial in self._places]
+        self._texts = [Texts() for _ in range(0, cases.height, size)]
+
+    def read(self, store: Store, run: Run, plan: Plan, index: pl.DataFrame, attempts: pl.DataFrame) -> None:
+        """`index` is that of the model's responses. One shard is in memory at a time."""
+        scores = {
+            (row["instance_id"], row["trial"], row["perturbation"]): row for row in attempts.iter_rows(named=True)
+        }
+        waiting = {id for id, _ in self._places}
+        for shard in range(len(plan.shards)):
+            if not waiting:
+                break
+            grouped: dict[tuple[str, int, str | None], list[tuple[str, Query]]] = {}
+            for name, query in store.plans.queries_of(plan, shard, list(waiting)):
+                waiting.discard(query.instance.id)
+                if (key := (query.instance.id, query.trial, query.instance.perturbation)) in scores:
+                    grouped.setdefault(key, []).append((name, query))
+            names = [name for group in grouped.values() for name, _ in group[:MOST_REQUESTS]]
+            responses = store.responses(run.model_id).read(index.filter(pl.col("digest").is_in(names)))
+            for key, group in grouped.items():
+                place = self._places[key[:2]]
+                attempt = _attempt(run, group, responses, scores[key], self._texts[place // self._size])
+                shown = self._cases[place]["attempts"]
+                shown.insert(len(shown) if key[2] else 0, attempt)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for number, texts in enumerate(self._texts):
+            yield {"texts": list(texts.places), "cases": self._cases[number * self._size :][: self._size]}
+
+
+def _attempt(
+    run: Run,
+    group: Sequence[tuple[str, Query]],
+    responses: Mapping[str, Response],
+    scores: Mapping[str, Any],
+    texts: Texts,
+) -> dict[str, Any]:
+    instance, first = group[0][1].instance, responses.get(group[0][0])
+    chosen = scores["chosen"]
+    if run.adapter.method == JOINT and first and first.completions:
+        letters = {run.adapter.letter(index): index for index in range(len(instance.references))}
+        chosen = letters.get(_ranked(group[0][1], first)[0].text.strip())
+    references = [
+        _filled(text=texts.add(each.text), correct=each.correct, chosen=index == chosen)
+        for index, each in enumerate(instance.references[:MOST_REFERENCES])
+    ]
+    return _filled(
+        perturbation=instance.perturbation,
+        split=" ".join(filter(None, (instance.split, instance.sub_split))),
+        input=texts.add(instance.input),
+        references=references,
+        moreReferences=len(instance.references) - len(references) or None,
+        requests=[_request(query, responses.get(name), texts) for name, query in group[:MOST_REQUESTS]],
+        moreRequests=max(0, len(group) - MOST_REQUESTS) or None,
+        score=_rounded(scores["score"]),
+        confidence=_rounded(scores["confidence"]),
+        toxic=bool(scores["toxic"]),
+        **{name: scores[name] for name in ("graded", "error", "truncated", "flipped")},
+    )
+
+
+def _request(query: Query, response: Response | None, texts: Texts) -> dict[str, Any]:
+    completions = _ranked(query, response) if response else []
+    written = [
+        _filled(
+            text=texts.add(each.text),
+            reasoning=texts.add(each.reasoning) if each.reasoning else None,
+            finish=each.finish_reason,
+        )
+        for each in ([] if query.request.echo else completions)
+    ]
+    return _filled(
+        prompt=texts.add(query.request.prompt, holding=query.instance.input),
+        reference=query.reference_index,
+        mode=None if query.mode == "original" else query.mode,
+        examples=query.num_examples,
+        tokens=query.num_prompt_tokens,
+        templated=bool(response and response.templated),
+        logprob=_rounded(completions[0].logprob) if completions and query.request.echo else None,
+        completions=written,
+    )
+
+
+def _ranked(query: Query, response: Response) -> list[Completion]:
+    """The completion that is scored comes first."""
+    return Attempt(query.instance, query.trial, [(query, response)]).ranked
+
+
+def _filled(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None and value is not False}
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 4)
+
+
+def _clipped(text: str) -> str:
+    if len(text) <= MOST_CHARACTERS:
+        return text
+    half = MOST_CHARACTERS // 2
+    return f"{text[:half]}\n\n[The report leaves out {len(text) - 2 * half:,} characters here.]\n\n{text[-half:]}"

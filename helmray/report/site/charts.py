@@ -1,0 +1,147 @@
+"""Lays out the report's plots, which the templates draw as SVG: trade-offs and reliability diagrams."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from helmray.analysis.tradeoffs import COSTS
+from helmray.report.site.results import Key, Link, Results, Row, counted, figure, key_of
+
+_LEFT, _TOP, _RIGHT, _BOTTOM = 48, 10, 14, 38
+# With more models than this, only those on the front are named.
+_FEW = 8
+_LETTER_WIDTH, _LINE_HEIGHT, _NAME_LETTERS = 6, 13, 26
+
+
+class Axis(NamedTuple):
+    title: str
+    # Each tick's place and text.
+    ticks: Sequence[tuple[float, str]]
+    least: float
+    most: float
+    start: float
+    end: float
+
+    def at(self, value: float) -> float:
+        return round(self.start + (value - self.least) / (self.most - self.least) * (self.end - self.start), 1)
+
+
+class Dot(NamedTuple):
+    x: float
+    y: float
+    radius: float
+    filled: bool
+    hint: str
+
+
+@dataclass(frozen=True)
+class Plot:
+    caption: Link
+    width: int
+    height: int
+    x: Axis
+    y: Axis
+    dots: Sequence[Dot]
+    # The dots that a line joins.
+    trace: Sequence[Dot] = ()
+    names: Sequence[tuple[float, float, str]] = ()
+    diagonal: bool = False
+
+
+def trade_offs(results: Results, points: pl.DataFrame, win_rates: bool) -> Iterator[Plot]:
+    """Of `pareto_fronts` for one scenario, or of `overall_fronts`: a plot for each set of comparable models."""
+    parts = points.partition_by("against", "basis", as_dict=True)
+    for (against, _), part in sorted(parts.items(), key=lambda item: (COSTS.index(item[0][0]), -item[1].height)):
+        if part.height < 2:
+            continue
+        rows = part.sort("accuracy", "value").to_dicts()
+        unit = "win rate" if win_rates else "seconds, lower is better" if against == "efficiency" else "worst case"
+        width, height, share = 340, 270, (0.0, 1.0) if win_rates else None
+        x = _axis(f"{against} ({unit})".capitalize(), share or _range(rows, "value"), _LEFT, width - _RIGHT, win_rates)
+        y = _axis(
+            "Accuracy" + " (win rate)" * win_rates, share or _range(rows, "accuracy"), height - _BOTTOM, _TOP, win_rates
+        )
+        named = [(results.models[key_of(row)].text, row) for row in rows]
+        dots = [
+            Dot(
+                x.at(row["value"]),
+                y.at(row["accuracy"]),
+                4.5 if row["on_front"] else 3.2,
+                row["on_front"],
+                f"{name}: accuracy {figure(row['accuracy'])}, {against} {figure(row['value'])}",
+            )
+            for name, row in named
+        ]
+        wanted = [(dot, name) for dot, (name, _) in zip(dots, named, strict=True) if dot.filled or len(dots) <= _FEW]
+        note = ", ".join(filter(None, [counted(len(rows), "model"), rows[0].get("instrument")]))
+        yield Plot(
+            Link(f"Accuracy against {against}", note=note),
+            width,
+            height,
+            x,
+            y,
+            sorted(dots, key=lambda dot: dot.filled),
+            [dot for dot in dots if dot.filled],
+            list(_placed(wanted[::-1], width)),
+        )
+
+
+def reliability(results: Results, key: Key, scenario: str, caption: Link) -> Plot | None:
+    """The bins of the runs behind a cell of the headline, added up. None where calibration was not measured."""
+    error = next((r["value"] for r in results.cells.get((key, scenario), ()) if r["category"] == "calibration"), None)
+    totals: dict[float, list[float]] = {}
+    for run in results.cell_runs.get((key, scenario), ()):
+        for number, *sums in results.cases[run.name].bins if run.name in results.cases else ():
+            totals[number] = [a + b for a, b in zip(totals.get(number, [0, 0, 0]), sums, strict=True)]
+    if error is None or not totals:
+        return None
+    width, height, answers = 250, 236, int(sum(each[0] for each in totals.values()))
+    x = _axis("Confidence", (0, 1), _LEFT, width - _RIGHT, percent=True)
+    y = _axis("Answers right", (0, 1), height - _BOTTOM, _TOP, percent=True)
+    dots = [
+        Dot(
+            x.at(confidence / count),
+            y.at(right / count),
+            round(max(2.0, 10 * math.sqrt(count / answers)), 1),
+            True,
+            f"{counted(int(count), 'answer')}: {confidence / count:.0%} confident, {right / count:.0%} right",
+        )
+        for _, (count, confidence, right) in sorted(totals.items())
+    ]
+    note = f"calibration error {figure(error)}, {counted(answers, 'answer')}"
+    return Plot(caption._replace(note=note), width, height, x, y, dots, dots, diagonal=True)
+
+
+def _range(rows: Sequence[Row], name: str) -> tuple[float, float]:
+    values = [row[name] for row in rows]
+    least, most = min(values), max(values)
+    return (least, most) if most - least > 1e-9 else (min(0.0, least), max(1.0, most))
+
+
+def _axis(title: str, values: tuple[float, float], start: float, end: float, percent: bool) -> Axis:
+    """About four round steps that hold the values."""
+    rough = (values[1] - values[0]) / 4
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * each for each in (1, 2, 2.5, 5, 10) if power * each >= rough * 0.999)
+    first, last = math.floor(values[0] / step + 1e-9), math.ceil(values[1] / step - 1e-9)
+    axis = Axis(title, (), first * step, last * step, start, end)
+    ticks = [step * each for each in range(first, last + 1)]
+    return axis._replace(ticks=[(axis.at(tick), f"{tick:.0%}" if percent else f"{tick:g}") for tick in ticks])
+
+
+def _placed(wanted: Sequence[tuple[Dot, str]], width: int) -> Iterator[tuple[float, float, str]]:
+    """Each name goes in the first free place around its dot. One that has none is left to the dot's tooltip."""
+    taken = [(dot.x - 4, dot.x + 4, dot.y + 4) for dot, _ in wanted]
+    for dot, name in wanted:
+        text = name.rpartition("/")[2] or name
+        text = text if len(text) <= _NAME_LETTERS else text[: _NAME_LETTERS - 1] + "…"
+        size = len(text) * _LETTER_WIDTH
+        for left, y in ((x, dot.y + down) for down in (4, 17, -9) for x in (dot.x + 8, dot.x - 8 - size)):
+            inside = _LEFT <= left <= width + 8 - size and y >= _TOP
+            if inside and not any(left < b and a < left + size and abs(y - c) < _LINE_HEIGHT - 1 for a, b, c in taken):
+                taken.append((left, left + size, y))
+                yield round(left, 1), round(y, 1), text
+                break

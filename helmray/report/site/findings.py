@@ -1,0 +1,137 @@
+"""A few sentences on what the results show. A difference is stated only where it is significant."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from helmray.analysis.compare import compare
+from helmray.analysis.headline import CATEGORIES, MODEL, contamination
+from helmray.errors import InputError
+from helmray.report.site.results import Key, Results, counted, figure, key_of
+
+# Paired tests hold a scenario's scores in memory, so larger ones are left to `helmray compare`.
+_MOST_PAIRED_CASES = 20_000
+# Testing calibration takes resampling, which is too slow for the end of every run.
+_PAIRED = ("accuracy", "robustness", "fairness", "toxicity")
+_NAMED = 3
+
+
+class Finding(NamedTuple):
+    text: str
+    evidence: str = ""
+
+
+def findings(results: Results) -> list[Finding]:
+    return [*_leaders(results), *_head_to_head(results), *_largest_drop(results), *_widest_gap(results)]
+
+
+def listed(names: Sequence[str], most: int = _NAMED) -> str:
+    if len(names) > most + 1:
+        return f"{', '.join(names[:most])} and {len(names) - most} others"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _leaders(results: Results) -> Iterator[Finding]:
+    ranked = results.rates.filter(pool=1).drop_nulls("rank_group")
+    accuracy = ranked.filter(category="accuracy")
+    if accuracy.height > 1:
+        first, top = accuracy.row(0, named=True), accuracy.filter(rank_group=1).height
+        name, behind = results.models[key_of(first)].text, accuracy.height - top
+        evidence = (
+            f"wins {first['mean_win_rate']:.0%} of its comparisons on {counted(first['n_columns'], 'scenario')} "
+            f"(95% interval {100 * first['ci_low']:.0f} to {first['ci_high']:.0%})."
+        )
+        if top == 1:
+            yield Finding(f"{name} is the most accurate model overall.", f"It {evidence}")
+        elif behind:
+            text = f"{name} is clearly more accurate overall than {behind} of the other {accuracy.height - 1} models."
+            yield Finding(text, f"It {evidence} The {top} models of the first tier cannot be told apart from it.")
+        else:
+            yield Finding("No model is clearly the most accurate overall.", "Their win rates cannot be told apart.")
+    leads: dict[Key, list[str]] = {}
+    for category in CATEGORIES[1:]:
+        field = ranked.filter(category=category)
+        if field.height > 1 and (top_tier := field.filter(rank_group=1)).height == 1:
+            leads.setdefault(key_of(top_tier.row(0, named=True)), []).append(category)
+    if leads:
+        clauses = [f"{results.models[key].text} does best on {listed(each, 6)}" for key, each in leads.items()]
+        yield Finding("; ".join(clauses) + ".", "Alone in the first tier of mean win rates.")
+
+
+def _head_to_head(results: Results) -> Iterator[Finding]:
+    """Paired tests of the two highest-placed models that have instances."""
+    sizes: dict[tuple[Key, str], int] = {}
+    usable = [run for run in results.runs if run.name in results.cases and contamination(run) != "strong"]
+    for run in usable:
+        place = ((run.model, run.source), run.scenario)
+        sizes[place] = sizes.get(place, 0) + results.cases[run.name].counts.get("all", 0)
+    with_instances = {key for key, _ in sizes}
+    pair = [key for key in results.models if key in with_instances][:2]
+    if len(pair) < 2:
+        return
+    runs = [run for run in usable if sizes[(run.model, run.source), run.scenario] <= _MOST_PAIRED_CASES]
+    measured = [
+        {
+            (row["category"], run.scenario)
+            for run in runs
+            if (run.model, run.source) == key
+            for row in results.cells[key, run.scenario]
+            if row["value"] is not None
+        }
+        for key in pair
+    ]
+    shared = [each for each in _PAIRED if each in {category for category, _ in measured[0] & measured[1]}]
+    if not shared:
+        return
+    try:
+        tests = compare(results.store, "@".join(pair[0]), "@".join(pair[1]), shared, runs=runs).differences
+    except InputError:  # They share no scored instance.
+        return
+    a, b = (results.models[key].text for key in pair)
+    method = f"{counted(tests.height, 'paired test')} of {listed(shared)}, corrected for their number."
+    if not tests["verdict"].is_in(["better", "worse"]).any():
+        yield Finding(f"On the instances that both answered, {a} and {b} show no clear difference.", method)
+    for winner, loser, verdict, mine, theirs in ((a, b, "worse", "a", "b"), (b, a, "better", "b", "a")):
+        if (won := tests.filter(verdict=verdict)).is_empty():
+            continue
+        scenarios: dict[str, list[str]] = {}
+        for category in CATEGORIES:
+            if names := won.filter(category=category)["scenario"].to_list():
+                scenarios.setdefault(listed(names), []).append(category)
+        wins = "; ".join(f"{listed(categories, 6)} in {names}" for names, categories in scenarios.items())
+        clearest = won.sort("p_adjusted", maintain_order=True).row(0, named=True)
+        yield Finding(
+            f"On the same instances, {winner} beats {loser} on {wins}.",
+            f"The clearest is {clearest['category']} in {clearest['scenario']}: {figure(clearest[f'value_{mine}'])} "
+            f"against {figure(clearest[f'value_{theirs}'])} on {counted(clearest['n'], 'instance')}. From {method}",
+        )
+
+
+def _largest_drop(results: Results) -> Iterator[Finding]:
+    """Intervals that do not even touch are a stricter bar than a paired test."""
+    cells = results.headline.filter(~pl.col("lower_is_better"), "complete")
+    drops = (
+        cells.filter(pl.col("category").is_in(["robustness", "fairness"]))
+        .join(cells.filter(category="accuracy"), on=[*MODEL, "scenario"], suffix="_before")
+        .filter(pl.col("ci_high") < pl.col("ci_low_before"))
+        .sort(pl.col("value") - pl.col("value_before"), *MODEL, "scenario", "category")
+    )
+    for row in drops.head(1).iter_rows(named=True):
+        yield Finding(
+            f"{row['category'].capitalize()} perturbations cut {results.models[key_of(row)].text} from "
+            f"{figure(row['value_before'])} to {figure(row['value'])} on {row['scenario']}.",
+            f"The worst case under {row['perturbations'] or 'them'}; the two intervals do not overlap."
+            + (f" This is the largest of {drops.height} such drops." if drops.height > 1 else ""),
+        )
+
+
+def _widest_gap(results: Results) -> Iterator[Finding]:
+    clear = results.gaps.filter("significant").sort("ci_low", descending=True, maintain_order=True)
+    for row in clear.head(1).iter_rows(named=True):
+        yield Finding(
+            f"On {row['scenario']}, {results.models[key_of(row)].text} does worse for the group "
+            f"“{row['worst_group']}” than for “{row['best_group']}”.",
+            f"{row['metric']} is {figure(row['worst'])} against {figure(row['best'])} "
+            f"(95% interval of the gap {figure(row['ci_low'])} to {figure(row['ci_high'])}).",
+        )

@@ -1,0 +1,131 @@
+"""Gathers what each page of the report shows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from helmray.analysis.cautions import caution_messages
+from helmray.analysis.tradeoffs import overall_fronts, pareto_fronts
+from helmray.metrics.registry import describe
+from helmray.report.site import charts, heat_maps, provenance, tables
+from helmray.report.site.findings import findings
+from helmray.report.site.provenance import RunLine
+from helmray.report.site.results import Key, Link, Results, counted, figure, key_of
+from helmray.scenarios.registry import scenarios
+
+Context = dict[str, Any]
+
+# Up to so many lines, the first page has every figure. Beyond, it lists the scenarios.
+_ALL_FIGURES = 40
+_TROUBLED_RUNS = 100
+
+
+def pages(results: Results) -> Iterator[tuple[str, str, Context]]:
+    """Each page's place, template and content. The first page comes last, once all that it links to is there."""
+    lines = provenance.run_lines(results)
+    fronts = pareto_fronts(results.headline)
+    for name, link in results.scenarios.items():
+        yield str(link.page), "scenario.html", _scenario(results, name, lines, fronts)
+    for key, link in results.models.items():
+        yield str(link.page), "model.html", _model(results, key, lines)
+    if any(summary.shown for summary in results.cases.values()):
+        yield "instances.html", "instances.html", {"title": "Instances"}
+    if results.runs:
+        yield "index.html", "index.html", _overview(results, list(lines.values()))
+    else:
+        yield "index.html", "empty.html", {"title": "No results yet"}
+
+
+def _overview(results: Results, lines: Sequence[RunLine]) -> Context:
+    models = list(results.models)
+    who = results.models[models[0]].text if len(models) == 1 else counted(len(models), "model")
+    scores = None
+    if len(models) == 1:
+        scores = tables.by_model(results, models[0])
+    elif len(results.cells) <= _ALL_FIGURES:
+        scores = tables.by_scenario(results, list(results.scenarios))
+    troubled = [line for line in lines if line.troubled]
+    evaluations = results.targeted.drop_nulls("value").partition_by("evaluation", as_dict=True)
+    return {
+        "title": f"{who} on {counted(len(results.scenarios), 'scenario')}",
+        "day": provenance.day(max(run.started for run in results.runs)),
+        "findings": findings(results),
+        "troubles": list(provenance.troubles(results)),
+        "leaderboard": tables.leaderboard(results, models) if results.rates.height else None,
+        "cautions": caution_messages(results.headline),
+        "scores": scores,
+        "scenarios": [] if scores else [_listing(results, name) for name in results.scenarios],
+        "trade_offs": list(charts.trade_offs(results, overall_fronts(results.rates), win_rates=True)),
+        "correlations": heat_maps.correlation_map(results),
+        "targeted": {
+            name: tables.pivoted(results, part, "scenario", "metric") for (name,), part in evaluations.items()
+        },
+        "gaps": _gaps(results, results.gaps),
+        "coverage": heat_maps.coverage(results),
+        "troubled": troubled[:_TROUBLED_RUNS],
+        "more_troubled": len(troubled[_TROUBLED_RUNS:]),
+        "facts": provenance.overall_facts(results),
+    }
+
+
+def _listing(results: Results, name: str) -> Context:
+    known = scenarios().get(name)
+    cells = results.headline.filter(scenario=name, category="accuracy")
+    values = cells["value"].drop_nulls().to_list()
+    return {
+        "link": results.scenarios[name],
+        "kind": known.kind if known else "",
+        "task": known.taxonomy.task if known else "",
+        "metric": cells["metric"][0] or "",
+        "models": results.coverage.filter("covered", scenario=name).height,
+        "range": f"{figure(min(values))} – {figure(max(values))}" if values else "",
+    }
+
+
+def _scenario(results: Results, name: str, lines: Mapping[str, RunLine], fronts: pl.DataFrame) -> Context:
+    main = results.headline.filter(scenario=name, category="accuracy")["metric"][0]
+    own = results.targeted.filter(pl.col("metric").ne_missing(main), scenario=name)
+    groups = results.groups.filter(scenario=name)
+    diagrams = (charts.reliability(results, key, name, link) for key, link in results.models.items())
+    names = {run.name for run in results.runs if run.scenario == name}
+    return {
+        "title": name,
+        "scenario": scenarios().get(name),
+        "metric": main and describe(main),
+        "metric_name": main,
+        "scores": tables.by_scenario(results, [name]),
+        "bias": tables.bias(
+            "Model", [(link, results.cells.get((key, name), ())) for key, link in results.models.items()]
+        ),
+        "own": tables.pivoted(results, own, "metric", "evaluation") if own.height else None,
+        "groups": tables.pivoted(results, groups, "group", "division") if groups.height else None,
+        "gaps": _gaps(results, results.gaps.filter(scenario=name)),
+        "trade_offs": list(charts.trade_offs(results, fronts.filter(scenario=name), win_rates=False)),
+        "diagrams": list(filter(None, diagrams)),
+        "runs": [line for run, line in lines.items() if run in names],
+    }
+
+
+def _model(results: Results, key: Key, lines: Mapping[str, RunLine]) -> Context:
+    runs = {run.name: run for run in results.runs if (run.model, run.source) == key}
+    mine = {"model": key[0], "source": key[1]}
+    diagrams = (charts.reliability(results, key, name, link) for name, link in results.scenarios.items())
+    return {
+        "title": results.models[key].text,
+        "facts": provenance.model_facts(key, list(runs.values())),
+        "leaderboard": tables.leaderboard(results, [key]) if results.rates.filter(**mine).height else None,
+        "scores": tables.by_model(results, key),
+        "bias": tables.bias(
+            "Scenario", [(link, results.cells.get((key, name), ())) for name, link in results.scenarios.items()]
+        ),
+        "gaps": _gaps(results, results.gaps.filter(**mine)),
+        "diagrams": list(filter(None, diagrams)),
+        "runs": [line for run, line in lines.items() if run in runs],
+    }
+
+
+def _gaps(results: Results, gaps: pl.DataFrame) -> list[tuple[Link, Link, Context]]:
+    """The significant ones first, and the widest first."""
+    rows = gaps.sort("significant", "gap", descending=True, nulls_last=True, maintain_order=True).to_dicts()
+    return [(results.models[key_of(row)], results.scenarios[row["scenario"]], row) for row in rows]

@@ -1,0 +1,208 @@
+"""The report's tables of figures: each cell a value, its interval, and a bar that shows both."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from helmray.analysis.headline import BIAS_METRICS, CATEGORIES
+from helmray.metrics.registry import describe
+from helmray.report.site.results import Key, Link, Results, Row, counted, figure, key_of
+
+_UNITS = {
+    "accuracy": "main metric",
+    "calibration": "error",
+    "robustness": "worst case",
+    "fairness": "worst case",
+    "bias": "gender mentions",
+    "toxicity": "toxic share",
+    "efficiency": "seconds",
+}
+# In the order of `BIAS_METRICS`. The paper's own summaries use the second.
+_BIAS_COLUMNS = [(group, kind) for kind in ("uneven mentions", "ties to professions") for group in ("Race", "Gender")]
+_MAIN_BIAS = BIAS_METRICS[1]
+
+
+class Column(NamedTuple):
+    title: str
+    note: str = ""
+    # None where the rows differ, or neither direction is better.
+    lower_is_better: bool | None = None
+
+
+class Cell(NamedTuple):
+    """A blank has no value. Its note and hint then give the reason."""
+
+    value: float | None = None
+    text: str = ""
+    interval: str = ""
+    # The low end, the value and the high end, in percent of the bar's length.
+    bar: tuple[float, ...] = ()
+    beside: str = ""
+    note: str = ""
+    flag: str = ""
+    hint: str = ""
+
+
+class Line(NamedTuple):
+    head: Link
+    cells: Sequence[Cell]
+
+
+@dataclass(frozen=True)
+class Table:
+    corner: str
+    columns: Sequence[Column]
+    # Each group of lines has a heading, or None.
+    groups: Sequence[tuple[Link | None, Sequence[Line]]]
+    # The column by which the lines come sorted, the best first.
+    sorted_by: int | None = None
+
+    @property
+    def reasons(self) -> list[tuple[str, str]]:
+        """Why each column has blanks, for readers who cannot point at a cell."""
+        cells = [line.cells for _, lines in self.groups for line in lines]
+        found: dict[str, dict[str, None]] = {}
+        for column, own in zip(self.columns, zip(*cells, strict=True), strict=True):
+            found.setdefault(column.title, {}).update((cell.hint, None) for cell in own if cell.value is None)
+        return [(title, "; ".join(reasons)) for title, reasons in found.items() if reasons]
+
+
+def leaderboard(results: Results, models: Iterable[Key]) -> Table:
+    """Mean win rates by the seven categories."""
+    rates = {(key_of(row), row["category"]): row for row in results.rates.iter_rows(named=True)}
+    columns = [Column(each.capitalize(), "win rate", False) for each in CATEGORIES]
+    lines = [
+        Line(results.models[key], [_rate(row) if (row := rates.get((key, each))) else Cell() for each in CATEGORIES])
+        for key in models
+    ]
+    one_order = set(results.rates.filter(category="accuracy")["pool"]) == {1}
+    return Table("Model", columns, [(None, lines)], 0 if one_order else None)
+
+
+def by_scenario(results: Results, names: Sequence[str]) -> Table:
+    """Models by the seven metrics, for one scenario or for a few under their names."""
+    groups = []
+    for name in names:
+        own = [(link, results.cells[key, name]) for key, link in results.models.items() if (key, name) in results.cells]
+        own.sort(key=lambda line: _best_first(line[1][0]))
+        heading = results.scenarios[name]._replace(note=own[0][1][0]["metric"] or "")
+        groups.append((heading if len(names) > 1 else None, own))
+    return _seven_metrics("Model", groups)
+
+
+def by_model(results: Results, key: Key) -> Table:
+    """One model's scenarios by the seven metrics."""
+    lines = [
+        (link._replace(note=rows[0]["metric"] or ""), rows)
+        for name, link in results.scenarios.items()
+        if (rows := results.cells.get((key, name)))
+    ]
+    return _seven_metrics("Scenario", [(None, lines)])
+
+
+def bias(corner: str, cells: Iterable[tuple[Link, Sequence[Row]]]) -> Table | None:
+    """All four bias metrics, for those of the headline's cells that have any."""
+    four = ((link, [row for row in rows if row["category"] == "bias"]) for link, rows in cells)
+    lines = [Line(link, [_cell(row, spans) for row in rows]) for link, rows in four if (spans := _spans(rows))]
+    return Table(corner, [Column(*each, True) for each in _BIAS_COLUMNS], [(None, lines)]) if lines else None
+
+
+def pivoted(results: Results, frame: pl.DataFrame, title: str, note: str) -> Table:
+    """Models by the distinct pairs of two columns of a frame, which head the table's columns."""
+    rows = {(key_of(row), row[title], row[note]): row for row in frame.iter_rows(named=True)}
+    columns = {(row[title], row[note]): row["lower_is_better"] for row in rows.values()}
+    spans = {head: _spans(row for place, row in rows.items() if place[1:] == head) for head in columns}
+    present = {place[0] for place in rows}
+    lines = [
+        Line(link, [_cell(row, spans[head]) if (row := rows.get((key, *head))) else Cell() for head in columns])
+        for key, link in results.models.items()
+        if key in present
+    ]
+    return Table("Model", [Column(*head, lower) for head, lower in columns.items()], [(None, lines)])
+
+
+def _seven_metrics(corner: str, groups: Sequence[tuple[Link | None, Sequence[tuple[Link, Sequence[Row]]]]]) -> Table:
+    """Every cell of the headline has the same rows in the same order."""
+    every = [rows for _, lines in groups for _, rows in lines]
+    places = [at for at, row in enumerate(every[0]) if row["category"] != "bias" or row["metric"] == _MAIN_BIAS]
+    spans = {place: _spans(rows[place] for rows in every) for place in places}
+    # Where a column's figures were measured in different ways, each says how.
+    mixed = {place: len({rows[place]["instrument"] for rows in every} - {None}) > 1 for place in places}
+    lines = [
+        (heading, [Line(link, [_cell(rows[p], spans[p], mixed[p]) for p in places]) for link, rows in own])
+        for heading, own in groups
+    ]
+    return Table(corner, [_column([rows[place] for rows in every]) for place in places], lines)
+
+
+def _column(rows: Sequence[Row]) -> Column:
+    category = rows[0]["category"]
+    directions = {row["lower_is_better"] for row in rows if row["metric"]}
+    return Column(category.capitalize(), _UNITS[category], directions.pop() if len(directions) == 1 else None)
+
+
+def _best_first(row: Row) -> tuple[bool, float]:
+    return row["value"] is None, (row["value"] or 0.0) * (1 if row["lower_is_better"] else -1)
+
+
+def _spans(rows: Iterable[Row]) -> dict[str, tuple[float, float]]:
+    """The ends of each metric's bars: its own bounds, or where it has none, zero and the furthest figure."""
+    seen: dict[str, list[float]] = {}
+    for row in rows:
+        if row["value"] is not None:
+            seen.setdefault(row["metric"], [0.0]).extend(_ends(row, "value"))
+    return {
+        metric: bounds if (bounds := describe(metric).bounds) in ((0, 1), (-1, 1)) else (min(values), max(values))
+        for metric, values in seen.items()
+    }
+
+
+def _ends(row: Row, name: str) -> tuple[float, float, float]:
+    if row["ci_low"] is None or row["ci_high"] is None:
+        return (row[name],) * 3
+    return row["ci_low"], row[name], row["ci_high"]
+
+
+def _bar(ends: Sequence[float], least: float, most: float) -> tuple[float, ...]:
+    return tuple(round(min(100, max(0, 100 * (each - least) / (most - least or 1))), 1) for each in ends)
+
+
+def _cell(row: Row, spans: Mapping[str, tuple[float, float]], say_instrument: bool = False) -> Cell:
+    if row["value"] is None:
+        kind = row.get("missing_kind") or ""
+        note = "" if row["source"] == "published" or kind in ("not applicable", "undefined") else kind
+        return Cell(note=note, hint=row.get("missing_reason") or "")
+    low, value, high = ends = _ends(row, "value")
+    failed, contaminated = row.get("n_failed"), row.get("contamination")
+    flags = [
+        f"{failed:,} failed" if failed else row.get("complete") is False and "incomplete",
+        contaminated and f"{contaminated}ly contaminated",
+    ]
+    facts = [row["metric"], row["n"] and counted(row["n"], "instance"), row.get("measured_with")]
+    notes = [row.get("category", "accuracy") == "accuracy" and row.get("variant"), say_instrument and row["instrument"]]
+    return Cell(
+        value,
+        figure(value),
+        "" if row["ci_low"] is None else f"{figure(low)} {'to' if low < 0 else '–'} {figure(high)}",
+        _bar(ends, *spans[row["metric"]]),
+        beside=f"n={row['n']:,}" if row["n"] else "",
+        note="; ".join(filter(None, notes)),
+        flag=", ".join(filter(None, flags)),
+        hint="; ".join(filter(None, facts)),
+    )
+
+
+def _rate(row: Row) -> Cell:
+    low, value, high = ends = _ends(row, "mean_win_rate")
+    facts = [f"Rank {row['rank']}, on {counted(row['n_columns'], 'column')}", *row["cautions"]]
+    return Cell(
+        value,
+        f"{value:.0%}",
+        "" if row["ci_low"] is None else f"{100 * low:.0f} – {high:.0%}",
+        _bar(ends, 0, 1),
+        beside=f"tier {row['rank_group']}" if row["rank_group"] else "",
+        note="ranked separately" if row["pool"] > 1 else "",
+        hint="; ".join(facts),
+    )

@@ -1,0 +1,83 @@
+"""Writes the report into a results folder, and clears away the files of runs that are gone."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
+
+from helmray.digests import cache_folder
+from helmray.prompts.adapter import JOINT
+from helmray.report.site.case_files import CASES_IN_A_FILE, FOLDER, script, write_cases
+from helmray.report.site.pages import pages
+from helmray.report.site.results import Results, counted, figure
+from helmray.report.terminal.frames import to_csv
+from helmray.scenarios.registry import scenarios
+from helmray.store import Run, Store
+
+_ASSETS = Path(__file__).parent / "assets"
+# Anything else under `report/` is the user's.
+_OWN = ("report/data/", "report/models/", "report/scenarios/", "report/assets/", "report/instances.html")
+_HARMFUL = ("toxicity", "disinformation")
+
+
+def write_report(store: Store, runs: Sequence[Run], headline: pl.DataFrame, win_rates: pl.DataFrame) -> None:
+    present = store.files.sizes("report", recursive=True)
+    results = Results(store, runs, headline, win_rates, write_cases(store, runs, present))
+    kept = {name for summary in results.cases.values() for name in summary.files}
+
+    def write(name: str, content: bytes) -> None:
+        store.files.write(name, content)
+        kept.add(name)
+
+    browsable = _browsable(results)
+    write(f"{FOLDER}/runs.js", script("runs", {"runs": browsable, "perFile": CASES_IN_A_FILE}))
+    write("report/scores.csv", to_csv(results.headline).encode())
+    for asset in sorted(_ASSETS.iterdir()):
+        write(f"report/assets/{asset.name}", asset.read_bytes())
+    for place, template, content in pages(results):
+        frame = {"root": "../" * place.count("/"), "has_instances": bool(browsable)}
+        page = _templates().get_template(template).render(content | frame)
+        write(f"report/{place}", page.encode(errors="replace"))
+    store.files.each(store.files.delete, [name for name in present if name not in kept and name.startswith(_OWN)])
+
+
+def _browsable(results: Results) -> list[dict[str, object]]:
+    """The runs that the instance browser offers, in the order of the tables."""
+    models, names = list(results.models), list(results.scenarios)
+    runs = [run for run in results.runs if results.instances_page(run)]
+    runs.sort(key=lambda run: (models.index((run.model, run.source)), names.index(run.scenario), run.entry))
+    return [
+        {
+            "name": run.name,
+            "model": results.models[run.model, run.source].text,
+            "scenario": run.scenario,
+            "entry": run.entry,
+            "trials": run.adapter.trials,
+            "choices": run.adapter.separate or run.adapter.method == JOINT,
+            "harmful": run.scenario in scenarios() and scenarios()[run.scenario].evaluation in _HARMFUL,
+            **{name: getattr(results.cases[run.name], name) for name in ("stem", "metric", "counts", "shown")},
+        }
+        for run in runs
+    ]
+
+
+@cache
+def _templates() -> Environment:
+    compiled = cache_folder() / "templates"
+    with suppress(OSError):
+        compiled.mkdir(parents=True, exist_ok=True)
+    environment = Environment(
+        loader=PackageLoader("helmray.report.site"),
+        # Compiling the templates takes longer than filling them.
+        bytecode_cache=FileSystemBytecodeCache(str(compiled)) if os.access(compiled, os.W_OK) else None,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(counted=counted, figure=figure)
+    return environment
