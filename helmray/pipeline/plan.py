@@ -139,8 +139,9 @@ def _unsupported(task: Task, model: Model) -> str | None:
         return f"the paper gives this scenario only to its code models. {anyway}"
     if model_set == "code" and scenario.models == "text":
         return f"the paper gives this scenario only to its text models. {anyway}"
-    if model_set == "limited" and task.adapter.method == "ranking_binary":
-        return f"the paper does not rank passages with its limited text models. {anyway}"
+    needs_logprobs = task.adapter.method == "ranking_binary" or (task.adapter.echoes and not model.no_likelihoods)
+    if model_set == "limited" and needs_logprobs:
+        return f"the paper takes no log-probabilities from its limited text models. {anyway}"
     if model.no_likelihoods and task.adapter.echoes:
         lettered = f". For the lettered form, which is labelled as such, use method={JOINT}"
         return model.no_likelihoods + (lettered if task.adapter.separate else "")
