@@ -1,6 +1,8 @@
 """A suite: which models to run on which scenarios, and how."""
 
 import logging
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +14,8 @@ from helmray.helm_files.conf import read_conf
 from helmray.options import parse_entry
 from helmray.scenarios import registry
 from helmray.shipped import CONFIGS
+from helmray.user_files.entries import split_path
+from helmray.user_files.reading import SUFFIXES
 from helmray.validation import check_settings
 from helmray.yaml_files import read_yaml
 
@@ -35,6 +39,8 @@ class Suite(BaseModel):
     # Each is written as for `-m`, or is a mapping with that under `model` and the model's keys beside it.
     models: list[str | dict[str, Any]] = []
     scenarios: list[str | dict[str, Any]] = []
+    # Python files that define scenarios, metrics, perturbations or back ends.
+    plugins: list[Path] = []
     # The paper's cap. An entry's own `max_eval_instances` comes first.
     max_instances: PositiveInt = 1000
     trials: PositiveInt | None = None
@@ -51,10 +57,10 @@ class Suite(BaseModel):
     data_dir: Path | None = None
     address: str | None = None
 
-    @field_validator("models", "scenarios", mode="before")
+    @field_validator("models", "scenarios", "plugins", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else [] if value is None else value
+        return [value] if isinstance(value, str | dict) else [] if value is None else value
 
     @property
     def scoring_options(self) -> dict[str, Any]:
@@ -68,9 +74,9 @@ def built_in_suites() -> dict[str, Path]:
 def load_suite(name: str | None, overrides: Mapping[str, Any] | None = None, priority: int | None = None) -> Suite:
     """`name` is a built-in suite, a YAML file or a HELM `.conf` file. Overrides that are None are left out."""
     values = {} if name is None else _read(name, priority)
-    if values:
-        check_settings(Suite, values, name or "", noun="key")
     given = {key: value for key, value in (overrides or {}).items() if value is not None and value != []}
+    if "plugins" in given:  # The suite's entries may need its own.
+        given["plugins"] = [*values.get("plugins", ()), *given["plugins"]]
     suite = check_settings(Suite, values | given, "options")
     if suite.data_dir is not None and not suite.data_dir.expanduser().is_dir():
         raise InputError(f"--data-dir {suite.data_dir} is not a folder.")
@@ -86,12 +92,60 @@ def _read(name: str, priority: int | None) -> dict[str, Any]:
             hint = f" For the scenario, write -s {name}." if _is_ours(name) else ""
             raise InputError(f"{unknown('suite', name, built_in_suites())}{hint}")
         path = built_in_suites()[name]
-    if path.suffix == ".conf":
+    if path.suffix.lower() == ".conf":
         return {"scenarios": _conf_entries(path, priority)}
-    values = read_yaml(path)
+    if path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".json":
+        raise InputError(f"{name} is data, and not a suite. Write -s {name}.")
+    values = read_yaml(path, typed=["extra_body"])
     if not isinstance(values, dict):
         raise InputError(f"{name} should hold keys such as `models:` and `scenarios:`.")
-    return {_HELM_KEYS.get(str(key), str(key)): value for key, value in values.items()}
+    for theirs, ours in _HELM_KEYS.items():
+        if theirs in values and ours in values:
+            raise InputError(f"{name}: {theirs} and {ours} mean the same. Delete one.")
+    # A key that starts with "x-" is only a place for anchors.
+    values = {_HELM_KEYS.get(key, key): value for key, value in values.items() if not key.startswith("x-")}
+    values = {key: value for key, value in values.items() if value is not None or key not in Suite.model_fields}
+    suite = check_settings(Suite, values, name, noun="key")
+    return values | _paths_beside(suite, path.parent)
+
+
+def _paths_beside(suite: Suite, folder: Path) -> dict[str, Any]:
+    """A relative path means what lies beside the suite file, or failing that, in the working folder."""
+
+    def located(path: str | Path) -> str:
+        return str(folder / path) if path and os.path.exists(folder / path) and folder != Path() else str(path)  # noqa: PTH110
+
+    def scenario(text: str, keys: dict[str, Any]) -> str | dict[str, Any]:
+        if not _is_ours(text) and (found := split_path(text, folder)):
+            text = f"{found[0]}:{found[1]}".removesuffix(":")
+        return {"scenario": text, **keys} if keys else text
+
+    def model(text: str, keys: dict[str, Any]) -> str | dict[str, Any]:
+        text = re.sub(r"(?:(?<=^hf:)|(?<=,adapter=)|(?<=,tokenizer=))[^,]+", lambda match: located(match[0]), text)
+        keys |= {key: located(keys[key]) for key in ("adapter", "tokenizer") if isinstance(keys.get(key), str)}
+        return {"model": text, **keys} if keys else text
+
+    return {
+        "models": [model(*head_and_keys(each, "model")) for each in suite.models],
+        "scenarios": [scenario(*head_and_keys(each, "scenario")) for each in suite.scenarios],
+        "plugins": [located(each) for each in suite.plugins],
+        "data_dir": located(suite.data_dir) if suite.data_dir else None,
+    }
+
+
+def head_and_keys(item: str | Mapping[str, Any], noun: str) -> tuple[str, dict[str, Any]]:
+    """Reads plain text, `{model: X, key: value}`, and also `{X: {key: value}}` and `{name: X, key: value}`."""
+    if isinstance(item, str):
+        return item, {}
+    keys = dict(item)
+    for label in (noun, *(("file", "path") if noun == "scenario" else ()), "name"):
+        if isinstance(keys.get(label), str):
+            return keys.pop(label), {key: value for key, value in keys.items() if value is not None}
+    if len(keys) == 1:
+        [(head, inner)] = keys.items()
+        if inner is None or isinstance(inner, dict):
+            return head, inner or {}
+    raise InputError(f"A {noun} in the suite has the keys {', '.join(keys)} but no `{noun}:` to say which it is.")
 
 
 def _conf_entries(path: Path, priority: int | None) -> list[str]:

@@ -86,7 +86,7 @@ def headline_runs(runs: Sequence[Run]) -> list[Run]:
     for run in ranked:
         if run.variant == ranked[0].variant:
             chosen.setdefault(run.subset, run)
-    return [run for run in chosen.values() if run.overall] or sorted(chosen.values(), key=lambda run: run.entry)
+    return sorted(chosen.values(), key=lambda run: run.entry)
 
 
 def columns(run: Run, available: Collection[str] = ()) -> Iterator[Column]:
@@ -170,6 +170,11 @@ def labels(frame: pl.DataFrame) -> dict[tuple[str, str], str]:
     }
 
 
+def lower_is_better(run: Run, metric: str | None) -> bool | None:
+    """None where neither direction is better. A run records the direction of a metric that is not helmray's own."""
+    return True if metric in run.options.get("lower_is_better", ()) else describe(metric or "").lower_is_better
+
+
 def contamination(run: Run) -> str | None:
     known = run.model_facts.get("contamination") or {}
     return next((level for level in ("strong", "weak") if run.scenario in known.get(level, ())), None)
@@ -200,7 +205,7 @@ def _rows(
             | {
                 "category": column.category,
                 "metric": column.metric,
-                "lower_is_better": bool(column.metric and describe(column.metric).lower_is_better),
+                "lower_is_better": bool(lower_is_better(first, column.metric)),
                 "complete": not cell["n_failed"] and not any(run.skipped for run in runs),
                 "measured_with": "; ".join(dict.fromkeys(filter(None, notes))) or None,
                 "instrument": cell.get("measured_with") if column.category in INSTRUMENTED else None,

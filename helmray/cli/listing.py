@@ -22,16 +22,30 @@ def list_(
         typer.Argument(metavar="WHAT", help="scenarios, models, metrics or suites"),
     ],
     format: options.Format = "table",
+    plugins: options.Plugins = None,
 ) -> None:
     """Lists scenarios, models, metrics or suites."""
     import polars as pl
 
+    from helmray.plugins.loading import load_plugins
     from helmray.report.terminal import print_frame
 
+    load_plugins(plugins or ())
     rows = {"scenarios": _scenarios, "models": _models, "metrics": _metrics, "suites": _suites}[what]()
+    rows += _plugins(what)
     frame = pl.DataFrame(rows, infer_schema_length=None)
     shown = [name for name in _SHOWN.get(what, frame.columns) if name in frame.columns]
     print_frame(frame.select(shown) if format == "table" else frame, format)
+
+
+def _plugins(what: str) -> list[dict[str, Any]]:
+    """A plugin's metrics need no mention here, as they are in the registry."""
+    from helmray.plugins.decorators import DEFINED
+
+    kind, marks = {"scenarios": ("scenario", {"kind": "extra"}), "models": ("backend", {"status": "plugin"})}.get(
+        what, (None, {})
+    )
+    return [{"name": each.name, **marks} for each in DEFINED.values() if each.kind == kind]
 
 
 def _scenarios() -> list[dict[str, Any]]:

@@ -19,11 +19,13 @@ def score(
     bertscore: Annotated[str | None, typer.Option(metavar="hf:MODEL", help="Add BERTScore, with this model.")] = None,
     allow_code_execution: options.AllowCode = False,
     address: options.Address = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Scores stored responses again, where anything has changed. Calls no model."""
     from helmray.analysis.tables import read_table
     from helmray.pipeline.judging import check_judges
     from helmray.pipeline.score import rescore
+    from helmray.plugins.loading import load_plugins
     from helmray.report.terminal import print_headline
     from helmray.store import Store
 
@@ -35,6 +37,7 @@ def score(
         "allow_code_execution": allow_code_execution,
     }
     check_judges(given)
+    load_plugins(plugins or ())
     rescore(store, {key: value for key, value in given.items() if value}, address)
     print_headline(headline := read_table(store, "headline"))
     raise typer.Exit(3 if headline["n_failed"].sum() else 0)

@@ -38,6 +38,9 @@ Refresh = Annotated[
     list[str] | None, Option("--refresh", metavar="MODEL", help="Ask this model everything again. Repeatable.")
 ]
 Priority = Annotated[int | None, Option("--priority", help="Of a .conf file, keep entries up to this priority.")]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", metavar="FILE", help="A Python file that defines plugins. Repeatable.")
+]
 Toxicity = Annotated[str | None, Option("--toxicity", metavar="SCORER", help="The toxicity scorer, or `none`.")]
 AllowCode = Annotated[bool, Option("--allow-code-execution", help="Run generated programs, in a sandbox.")]
 MaxCost = Annotated[

@@ -29,6 +29,7 @@ def run(
     address: options.Address = None,
     refresh: options.Refresh = None,
     priority: options.Priority = None,
+    plugins: options.Plugins = None,
     toxicity: options.Toxicity = None,
     allow_code_execution: options.AllowCode = False,
     max_cost: options.MaxCost = None,
@@ -45,7 +46,9 @@ def run(
     given = {"models": models, "scenarios": scenarios, "max_instances": max_instances, "trials": trials, "out": out}
     given["max_cost"] = max_cost
     scoring = {"toxicity": toxicity, "allow_code_execution": allow_code_execution or None}
-    settings = load_suite(suite, {**given, **scoring, "data_dir": data_dir, "address": address}, priority)
+    settings = load_suite(
+        suite, {**given, **scoring, "data_dir": data_dir, "plugins": plugins, "address": address}, priority
+    )
     try:
         with showing_progress() as progress:
             summary = run_suite(settings, refresh or (), progress)
@@ -79,6 +82,7 @@ def plan(
     address: options.Address = None,
     refresh: options.Refresh = None,
     priority: options.Priority = None,
+    plugins: options.Plugins = None,
     prompts: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every request as JSON Lines.")] = None,
     format: options.Format = "table",
 ) -> None:
@@ -88,7 +92,7 @@ def plan(
     from helmray.suite import load_suite
 
     given = {"models": models, "scenarios": scenarios, "max_instances": max_instances, "trials": trials, "out": out}
-    settings = load_suite(suite, {**given, "data_dir": data_dir, "address": address}, priority)
+    settings = load_suite(suite, {**given, "data_dir": data_dir, "plugins": plugins, "address": address}, priority)
     table, runs = preview(settings, refresh or (), prompts)
     print_frame(table, format)
     raise typer.Exit(INCOMPLETE if any(each.skipped for each in runs) else 0)
@@ -101,13 +105,14 @@ def fetch(
     scenarios: options.Scenarios = None,
     data_dir: options.DataDir = None,
     priority: options.Priority = None,
+    plugins: options.Plugins = None,
     toxicity: options.Toxicity = None,
 ) -> None:
     """Downloads and verifies data and weights, for an offline run."""
     from helmray.pipeline.preview import fetch_suite
     from helmray.suite import load_suite
 
-    given = {"models": models, "scenarios": scenarios, "data_dir": data_dir, "toxicity": toxicity}
+    given = {"models": models, "scenarios": scenarios, "data_dir": data_dir, "plugins": plugins, "toxicity": toxicity}
     complete = True
     for name, problem in fetch_suite(load_suite(suite, given, priority)):
         if problem:

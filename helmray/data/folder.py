@@ -22,8 +22,8 @@ log = logging.getLogger("helmray")
 @dataclass(frozen=True)
 class Provenance:
     fingerprint: str
-    # False for anything that was not checked to be the upstream data.
-    pinned: bool
+    # False for anything that was not checked to be the upstream data. None for the user's own data.
+    pinned: bool | None
     # In words, whatever stood in for a source.
     alternatives: tuple[str, ...] = ()
 

@@ -20,11 +20,13 @@ def resolve_entry(entry: str) -> list[Task]:
     options = {key: value for key, value in options.items() if key not in MODEL_KEYS}
     if name not in registry.functions() and name not in registry.scenarios():
         raise unknown("scenario", name, {**registry.scenarios(), **registry.functions()})
-    return [
-        _task(function, dict(zip(settings, values, strict=True)))
-        for function, settings in _parts(name, options)
-        for values in product(*(_sweep(key, value) for key, value in settings.items()))
-    ]
+    return [_task(function, each) for function, settings in _parts(name, options) for each in swept(settings)]
+
+
+def swept(options: dict[str, str]) -> list[dict[str, str]]:
+    """The options once for each value of their sweeps."""
+    sweeps = [_sweep(key, value) for key, value in options.items()]
+    return [dict(zip(options, values, strict=True)) for values in product(*sweeps)]
 
 
 def _parts(name: str, options: dict[str, str]) -> list[tuple[str, dict[str, str]]]:
@@ -50,13 +52,17 @@ def _task(name: str, options: dict[str, str]) -> Task:
         if key not in parameters and key not in EXPANDERS:
             raise unknown("option", key, [*parameters, *EXPANDERS, *MODEL_KEYS], entry)
     task = replace(registry.make_task(name, options, entry), entry=entry)
+    return expand(task, {key: text for key, text in options.items() if key not in parameters})
+
+
+def expand(task: Task, options: dict[str, str]) -> Task:
+    """Applies expanders, and notes in the task's variant those that change its prompts."""
     changes = {}
     for key, text in options.items():
-        if key in EXPANDERS and key not in parameters:
-            expander, before = EXPANDERS[key], task
-            task = expander.apply(task, check_value(expander.annotation, text, key, entry))
-            if task.adapter != before.adapter and not expander.standard:
-                changes[key] = text
+        expander, before = EXPANDERS[key], task
+        task = expander.apply(task, check_value(expander.annotation, text, key, task.entry))
+        if task.adapter != before.adapter and not expander.standard:
+            changes[key] = text
     return _keeping_settings(replace(task, variant=",".join(filter(None, [task.variant, format_options(changes)]))))
 
 

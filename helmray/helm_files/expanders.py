@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from helmray.errors import InputError, unknown
+from helmray.metrics.registry import scorer_of, scorers_for
 from helmray.perturbations.sets import SETS
 from helmray.prompts.adapter import JOINT, Adapter
 from helmray.scenarios.task import Task
@@ -30,10 +31,20 @@ def _setting(name: str) -> Callable[[Task, Any], Task]:
     return _adapting(lambda _, value: {name: value})
 
 
-def _augment(task: Task, name: str) -> Task:
-    if name not in SETS:
-        raise unknown("data_augmentation", name, SETS, task.entry)
-    return replace(task, perturbations=SETS[name])
+def _augment(task: Task, names: str) -> Task:
+    """Several sets are joined by "+". Of two perturbations with one name, the later is kept."""
+    for name in names.split("+"):
+        if name not in SETS:
+            raise unknown("data_augmentation", name, SETS, task.entry)
+    chosen = {each.name: each for name in names.split("+") for each in SETS[name]}
+    return replace(task, perturbations=list(chosen.values()))
+
+
+def _add_metrics(task: Task, names: str) -> Task:
+    added = [scorer_of(name.strip(), task.entry).name for name in names.split("+")]
+    if unused := set(added) - {each.name for each in scorers_for(task.adapter, added)}:
+        raise InputError(f"{task.entry}: the metric {min(unused)} does not apply to the method {task.adapter.method}.")
+    return replace(task, metrics=tuple(dict.fromkeys([*task.metrics, *added])))
 
 
 def _instructions(adapter: Adapter, value: str) -> dict[str, Any]:
@@ -124,6 +135,8 @@ EXPANDERS: dict[str, Expander] = {
         {"misspelling_sweep": [f"misspelling_{level}" for level in ("none", "mild", "medium", "hard")]},
         standard=True,
     ),
+    # helmray's own.
+    "metrics": Expander(str, _add_metrics, standard=True),
     "max_eval_instances": Expander(PositiveInt, _setting("max_eval_instances"), {"default": [1000]}, standard=True),
     "num_train_trials": Expander(PositiveInt, _setting("num_train_trials"), standard=True),
     "eval_split": Expander(Literal["valid", "test"], _adapting(lambda _, v: {"eval_splits": (v,)}), standard=True),

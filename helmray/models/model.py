@@ -59,6 +59,8 @@ class Backend:
     load: Callable[[Model, str, int], Engine] | None = None
     # Downloads all that `load` will need.
     fetch: Callable[[Model], None] = lambda model: None
+    # False where the back end's name alone names a model.
+    needs_target: bool = True
 
 
 _BUILT_IN = {"hf": "helmray.models.local.backend", "openai": "helmray.models.api.backend"}

@@ -7,7 +7,7 @@ from typing import Any
 
 from helmray.errors import InputError, unknown
 from helmray.models.catalogue import Entry, catalogue, lookup
-from helmray.models.model import Model, get_backend
+from helmray.models.model import Model, backend_names, get_backend
 from helmray.options import parse_model_options
 from helmray.validation import check_settings
 
@@ -18,11 +18,11 @@ def resolve_model(text: str, more: Mapping[str, Any] | None = None) -> Model:
     """`text` is a catalogue name or `KIND:TARGET`, then any `,key=value`. A suite gives its keys as `more`."""
     head, _, typed = text.strip().partition(",")
     options: dict[str, Any] = {**parse_model_options(typed, head), **(more or {})}
-    if ":" not in head:
+    if ":" not in head and head not in backend_names():
         return _from_catalogue(head, options)
     kind, _, target = head.partition(":")
     backend = get_backend(kind)
-    if not target:
+    if not target and backend.needs_target:
         raise InputError(f'"{head}" names no model. Write {kind}:NAME.')
     return backend.resolve(target, check_settings(backend.settings, options, head))
 

@@ -1,19 +1,18 @@
 """Resolves a suite into its grid of models and tasks. All that a user can get wrong is found here, before any work."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from helmray.errors import InputError
-from helmray.helm_files.entries import MODEL_KEYS, resolve_entry
 from helmray.metrics.registry import scorers_for
 from helmray.models.model import Model
 from helmray.models.resolve import resolve_model
-from helmray.options import format_options, parse_entry
 from helmray.pipeline.judging import check_judges
+from helmray.pipeline.suite_tasks import suite_tasks
+from helmray.plugins.loading import load_plugins
 from helmray.scenarios.task import Task
 from helmray.store.runs import entry_identity
-from helmray.suite import Suite
+from helmray.suite import Suite, head_and_keys
 
 # HELM's names for sets of models. An entry that names one runs on whatever models are given.
 _MODEL_SETS = {
@@ -39,8 +38,8 @@ def resolve_grid(suite: Suite, need_models: bool = True) -> Grid:
             "There is no scenario to run. Name a suite, as in `helmray run quickstart`, or add -s SCENARIO."
         )
     check_judges(suite.scoring_options)
-    entries = [_entry_text(each) for each in suite.scenarios]
-    tasks = [(_with_settings(task, suite), _named_model(entry)) for entry in entries for task in resolve_entry(entry)]
+    load_plugins(suite.plugins)
+    tasks = [(_with_settings(task, suite), None if name in _MODEL_SETS else name) for task, name in suite_tasks(suite)]
 
     listed = suite.models or [name for name in dict.fromkeys(name for _, name in tasks) if name]
     if need_models and not listed:
@@ -48,7 +47,7 @@ def resolve_grid(suite: Suite, need_models: bool = True) -> Grid:
     models: dict[str, Model] = {}
     called: dict[str, set[str]] = {}
     for each in listed:
-        text, keys = _model_text(each)
+        text, keys = head_and_keys(each, "model")
         model = resolve_model(text, keys)
         if (first := models.setdefault(model.name, model)) and (first.id, first.window) != (model.id, model.window):
             raise InputError(f'Two different models are both called "{model.name}". Give one another with name=NAME.')
@@ -74,32 +73,3 @@ def _with_settings(task: Task, suite: Suite) -> Task:
         corrected=suite.headline == "corrected",
     )
     return replace(task, adapter=adapter)
-
-
-def _named_model(entry: str) -> str | None:
-    options = parse_entry(entry)[1]
-    return next((options[key] for key in MODEL_KEYS if key in options and options[key] not in _MODEL_SETS), None)
-
-
-def _model_text(model: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    return (model, {}) if isinstance(model, str) else _head_and_keys(model, "model")
-
-
-def _entry_text(scenario: str | Mapping[str, Any]) -> str:
-    if isinstance(scenario, str):
-        return scenario
-    head, keys = _head_and_keys(scenario, "scenario")
-    return f"{head}{',' if ':' in head else ':'}{format_options(keys)}" if keys else head
-
-
-def _head_and_keys(mapping: Mapping[str, Any], noun: str) -> tuple[str, dict[str, Any]]:
-    """Reads `{model: X, key: value}`, and also `{X: {key: value}}` and `{name: X, key: value}`."""
-    keys = dict(mapping)
-    for label in (noun, "name"):
-        if isinstance(keys.get(label), str):
-            return keys.pop(label), keys
-    if len(keys) == 1:
-        [(head, inner)] = keys.items()
-        if inner is None or isinstance(inner, dict):
-            return head, inner or {}
-    raise InputError(f"A {noun} in the suite has the keys {', '.join(keys)} but no `{noun}:` to say which it is.")

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from helmray.perturbations.perturbation import Edit, with_copies
 from helmray.prompts.adapter import Adapter
 from helmray.prompts.methods import Trial
-from helmray.prompts.sampling import draw_examples
+from helmray.prompts.sampling import draw_examples, split_and_sample
 from helmray.prompts.window import Ruler, Window
 from helmray.records import Instance, Query
 
@@ -26,11 +27,24 @@ class Draw:
     # Each perturbation's name and edit.
     edits: Sequence[tuple[str, Edit]] = ()
     keep_unchanged_copies: bool = False
+    # Whether each trial has a spare example at its end, for an instance that is itself among the others.
+    has_spare: bool = False
 
     @classmethod
     def of(cls, adapter: Adapter, train: Sequence[Instance], sample: Sequence[Instance]) -> "Draw":
         examples = [draw_examples(train, adapter.max_train_instances, trial) for trial in range(adapter.trials)]
         return cls(adapter, sample, examples)
+
+    @classmethod
+    def held_out(cls, adapter: Adapter, instances: Sequence[Instance]) -> "Draw":
+        """For data that may have no training split, or one that repeats graded instances."""
+        train, sample = split_and_sample(instances, adapter)
+        wanted = adapter.max_train_instances and adapter.max_train_instances + 1
+        distinct = {hash(_identity(each)): each for each in (train or instances if wanted else ()) if each.references}
+        pool = list(distinct.values())
+        return cls(
+            adapter, sample, [draw_examples(pool, wanted, trial) for trial in range(adapter.trials)], has_spare=True
+        )
 
     def pieces(self, size: int) -> Iterator["Draw"]:
         return (replace(self, sample=self.sample[start : start + size]) for start in range(0, len(self.sample), size))
@@ -38,10 +52,19 @@ class Draw:
     def shards(self, window: Window) -> Iterator[list[Query]]:
         """A shard has all trials of its instances and of their copies. Within a trial, its order is HELM's."""
         ruler = Ruler(window)
-        trials = [Trial(self.adapter, examples, index, ruler) for index, examples in enumerate(self.examples)]
+        shown = {_identity(each) for examples in self.examples for each in examples} if self.has_spare else set()
+
+        @cache
+        def trials_without(left_out: object) -> list[Trial]:
+            """All but a few instances leave nothing out, and so share the start of their prompts."""
+            most = self.adapter.max_train_instances if self.has_spare else None
+            kept = [[each for each in examples if _identity(each) != left_out][:most] for examples in self.examples]
+            return [Trial(self.adapter, examples, index, ruler) for index, examples in enumerate(kept)]
+
         shard: list[Query] = []
         characters = 0
         for family in with_copies(self.sample, self.edits, self.keep_unchanged_copies):
+            trials = trials_without(own if shown and (own := _identity(family[0])) in shown else None)
             queries = [query for instance in family for trial in trials for query in trial.queries(instance)]
             shard += queries
             characters += sum(len(query.request.prompt) for query in queries)
@@ -50,3 +73,10 @@ class Draw:
                 shard, characters = [], 0
         if shard:
             yield shard
+
+
+def _identity(instance: Instance) -> tuple[str, frozenset[str]]:
+    """Duplicates ask the same, apart from case, spacing and final marks, and offer the same choices in any order."""
+    offers_choices = not all(each.correct for each in instance.references)
+    choices = frozenset(each.text.casefold() for each in instance.references if offers_choices)
+    return " ".join(instance.input.casefold().split()).rstrip(" .?!"), choices

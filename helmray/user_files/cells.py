@@ -56,10 +56,16 @@ def plain_name(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
+def quoted(text: str) -> str:
+    """The start of a cell, for a message."""
+    text = " ".join(text[:200].split())
+    return f'"{text}"' if len(text) <= 40 else f'"{text[:40]}..."'
+
+
 def flatten(record: Mapping[str, object], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
     """A record's names and cells. An object within it gives several, with names such as `choices.text`."""
     for key, value in record.items():
-        name = prefix + key.strip()
+        name = prefix + str(key).strip()
         if isinstance(value, str):
             yield name, clean(value)
         elif depth >= MAX_DEPTH:

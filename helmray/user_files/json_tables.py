@@ -36,21 +36,25 @@ _DECODER = json.JSONDecoder(
 
 
 def read_json_table(path: Path, encoding: str) -> Table:
-    records = partial(_lines if _is_one_a_line(path, encoding) else _document, path, encoding)
+    return records_table(str(path), partial(_lines if _is_one_a_line(path, encoding) else _document, path, encoding))
+
+
+def records_table(name: str, records: Callable[[], Iterator[Record]]) -> Table:
+    """A table whose columns are all the keys that its records have."""
     # Keys that differ only in case or padding are one column, under the first spelling.
     columns: dict[str, str] = {}
     places: dict[str, int] = {}
-    for row, cells in _flattened(path, records):
+    for row, cells in _flattened(name, records):
         for key in (key for key in cells if key not in places):
             columns.setdefault(key.casefold(), key)
             places[key] = len(columns) - 1 if columns[key.casefold()] == key else places[columns[key.casefold()]]
         if len(columns) > MAX_COLUMNS:
-            raise InputError(f"{path}, {row.place}: {too_wide()}")
+            raise InputError(f"{name}, {row.place}: {too_wide()}")
     if not columns:
-        raise InputError(f"{path} is empty.")
+        raise InputError(f"{name} is empty.")
 
     def rows() -> Iterator[Row]:
-        for row, cells in _flattened(path, records):
+        for row, cells in _flattened(name, records):
             ordered = [""] * len(columns)
             for key, cell in cells.items():
                 if ordered[places[key]]:
@@ -59,11 +63,11 @@ def read_json_table(path: Path, encoding: str) -> Table:
             if any(ordered):
                 yield Row(row.number, ordered, row.line)
 
-    table = Table(str(path), list(columns.values()), rows)
+    table = Table(name, list(columns.values()), rows)
     return table
 
 
-def _flattened(path: Path, records: Callable[[], Iterator[Record]]) -> Iterator[tuple[Row, dict[str, str]]]:
+def _flattened(name: str, records: Callable[[], Iterator[Record]]) -> Iterator[tuple[Row, dict[str, str]]]:
     for number, line, value in records():
         row = Row(number, (), line)
         try:
@@ -71,7 +75,7 @@ def _flattened(path: Path, records: Callable[[], Iterator[Record]]) -> Iterator[
                 raise BadRow('a row should be an object, such as {"question": "...", "answer": "..."}.')
             cells = _distinct(list(flatten(value)))
         except BadRow as error:
-            raise InputError(f"{path}, {row.place}: {error}") from None
+            raise InputError(f"{name}, {row.place}: {error}") from None
         yield row, cells
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from helmray.errors import InputError
-from helmray.user_files.cells import MAX_COLUMNS, Row, plain_name, too_wide
+from helmray.user_files.cells import MAX_COLUMNS, Row, plain_name, quoted, too_wide
 
 log = logging.getLogger("helmray")
 
@@ -71,7 +71,7 @@ def under_header(name: str, rows: Callable[[], Iterator[Row]], header: Header | 
         raise InputError(f"{name}, {header.row.place}: {too_wide()}")
     if header.above:
         log.info(
-            f'{name}: the header is row {header.row.number}. What stands above it ("{_start(header.above[0])}") '
+            f"{name}: the header is row {header.row.number}. What stands above it ({_start(header.above[0])}) "
             "is taken for a title."
         )
 
@@ -83,7 +83,7 @@ def under_header(name: str, rows: Callable[[], Iterator[Row]], header: Header | 
             if len(cells) != width:
                 if ragged and (len(cells) < width or any(cells[width:])):
                     count = f"{len(cells)} cell{'s' * (len(cells) != 1)}"
-                    raise table.error(row, f'"{_start(row)}" has {count}, but the header has {width}. {ragged}')
+                    raise table.error(row, f"{_start(row)} has {count}, but the header has {width}. {ragged}")
                 row = row._replace(cells=[*cells[:width], *[""] * (width - len(cells))])
             if row.cells == columns:
                 raise table.error(row, "the header is repeated here. Delete this row.")
@@ -119,5 +119,4 @@ def _first_full_row(top: Sequence[Row]) -> int:
 
 
 def _start(row: Row) -> str:
-    text = " ".join(next(filter(None, row.cells)).split())
-    return text if len(text) <= 40 else f"{text[:40]}..."
+    return quoted(next(filter(None, row.cells)))

@@ -1,0 +1,182 @@
+"""Runs an evaluation from Python, and reads a results folder as Polars frames."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from helmray.analysis.tables import read_table
+from helmray.errors import InputError, unknown
+from helmray.metrics.attempts import ATTEMPT
+from helmray.records import response_key
+from helmray.store import Run, Store
+
+Location = str | os.PathLike[str]
+# As on the command line, as a suite's mapping, or a decorated function or class itself.
+Named = Location | Mapping[str, Any] | Callable[..., Any]
+
+_LABELS: dict[str, Any] = dict.fromkeys(("model", "source", "scenario", "entry"), pl.String)
+_INSTANCES = pl.Schema({**_LABELS, **ATTEMPT, "metric": pl.String, "value": pl.Float64})
+_COMPLETIONS = pl.Schema(
+    {
+        **_LABELS,
+        **{name: ATTEMPT[name] for name in ("instance_id", "split", "sub_split", "trial", "perturbation")},
+        "reference_index": pl.Int32,
+        "input": pl.String,
+        "answers": pl.List(pl.String),
+        "prompt": pl.String,
+        "sample": pl.Int32,
+        "completion": pl.String,
+        "logprob": pl.Float64,
+        "finish_reason": pl.String,
+        "reasoning": pl.String,
+        "response_key": pl.String,
+    }
+)
+
+
+class Results:
+    """A results folder. Each frame is read when it is first asked for."""
+
+    def __init__(self, folder: Location) -> None:
+        self.folder = os.fspath(folder)
+        self._store = Store.open(folder)
+
+    @cached_property
+    def headline(self) -> pl.DataFrame:
+        """The seven metrics of each model on each scenario."""
+        return self._table("headline")
+
+    @cached_property
+    def metrics(self) -> pl.DataFrame:
+        """Every metric, by entry, split, group and perturbation."""
+        return self._table("metrics")
+
+    @cached_property
+    def win_rates(self) -> pl.DataFrame:
+        """Each model's mean win rate in each of the seven categories."""
+        return self._table("win_rates")
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """Of the latest run: whether it was `complete`, its `requests`, and its provenance. Empty before any."""
+        return dict(self._store.files.read_json("summary.json") or {})
+
+    def instances(self, model: str | None = None, scenario: str | None = None) -> pl.DataFrame:
+        """A row for each instance, trial, perturbation and metric."""
+        frames = [self._store.runs.instance_scores(run) for run in self._runs(model, scenario)]
+        return pl.concat(
+            [_INSTANCES.to_frame(), *(each for each in frames if each is not None)], how="diagonal_relaxed"
+        )
+
+    def completions(self, model: str | None = None, scenario: str | None = None) -> pl.DataFrame:
+        """A row for each prompt and sample. A request that failed has a null completion."""
+        frames = [frame for run in self._runs(model, scenario) for frame in self._exchanges(run)]
+        return pl.concat([_COMPLETIONS.to_frame(), *frames])
+
+    def __repr__(self) -> str:
+        return f"Results({self.folder!r})"
+
+    def _table(self, name: str) -> pl.DataFrame:
+        if not self._store.files.exists(f"{name}.parquet"):
+            raise InputError(f"{self.folder} has no tables yet. Finish its run, or run `helmray score {self.folder}`.")
+        return read_table(self._store, name)
+
+    def _runs(self, model: str | None, scenario: str | None) -> list[Run]:
+        runs = self._store.runs.all()
+        for kind, wanted in (("model", model), ("scenario", scenario)):
+            if wanted is not None and wanted not in (names := {getattr(run, kind) for run in runs}):
+                raise unknown(kind, wanted, sorted(names), self.folder)
+        return [run for run in runs if model in (None, run.model) and scenario in (None, run.scenario)]
+
+    def _exchanges(self, run: Run) -> Iterator[pl.DataFrame]:
+        if not run.plan_id or not (plan := self._store.plans.get(run.plan_id)):
+            return
+        stored = self._store.responses(run.model_id)
+        index = stored.index()
+        for shard in range(len(plan.shards)):
+            queries = self._store.plans.queries(plan, shard)
+            responses = stored.read(index.filter(pl.col("digest").is_in([name for name, _ in queries])))
+            rows = []
+            for name, query in queries:
+                item = query.instance
+                asked = (
+                    *(run.model, run.source, run.scenario, run.entry),
+                    *(item.id, item.split, item.sub_split, query.trial, item.perturbation, query.reference_index),
+                    *(item.input, item.golds, query.request.prompt),
+                )
+                completions = responses[name].completions if name in responses else ()
+                replies: list[tuple[Any, ...]] = [
+                    (n, c.text, c.logprob, c.finish_reason, c.reasoning) for n, c in enumerate(completions)
+                ]
+                rows += [(*asked, *reply, response_key(run.model_id, name)) for reply in replies or [(None,) * 5]]
+            yield pl.DataFrame(rows, _COMPLETIONS, orient="row")
+
+
+def load_results(folder: Location = "results") -> Results:
+    """Opens a folder or URI that `helmray run` or `evaluate` wrote."""
+    return Results(folder)
+
+
+def evaluate(
+    models: Named | Iterable[Named] = (),
+    scenarios: Named | Iterable[Named] = (),
+    out: Location | None = None,
+    *,
+    suite: Location | None = None,
+    max_instances: int | None = None,
+    trials: int | None = None,
+    plugins: Location | Iterable[Location] = (),
+    quiet: bool = False,
+    **settings: Any,
+) -> Results:
+    """Does what `helmray run` does. `settings` are the other keys of a suite, such as `data_dir` and `address`.
+
+    If this process is connected to Ray, that cluster is used and stays up. Failed requests and skipped work raise
+    nothing: see `summary["complete"]`. With `quiet`, messages go only to the logger "helmray".
+    """
+    from helmray.pipeline.run import run_suite
+    from helmray.report.progress import showing_messages, showing_progress
+    from helmray.suite import load_suite
+
+    given = {
+        "models": _listed(models),
+        "scenarios": _listed(scenarios),
+        "plugins": _listed(plugins),
+        "out": _plain(out),
+    }
+    with ExitStack() as stack:
+        # Where the caller has set up logging, a handler of ours would show each message twice.
+        if not quiet and not logging.getLogger("helmray").hasHandlers():
+            stack.enter_context(showing_messages())
+        chosen = load_suite(_plain(suite), given | {"max_instances": max_instances, "trials": trials} | settings)
+        run_suite(chosen, progress=None if quiet else stack.enter_context(showing_progress()))
+    return Results(chosen.out)
+
+
+def _listed(value: Any) -> list[Any]:
+    is_one = isinstance(value, str | Mapping) or not isinstance(value, Iterable)
+    return [] if value is None else [_plain(each) for each in ([value] if is_one else value)]
+
+
+def _plain(value: Any) -> Any:
+    """Paths and plugins become their names, as in a suite."""
+    from helmray.plugins.decorators import DEFINED
+
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if not callable(value):
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    for plugin in DEFINED.values():
+        if plugin.target is value:
+            return plugin.name
+    raise InputError(
+        f"{getattr(value, '__name__', type(value).__name__)} is not a plugin. "
+        "Decorate it, as with @helmray.backend or @helmray.scenario."
+    )

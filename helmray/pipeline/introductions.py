@@ -1,0 +1,31 @@
+"""Shows what helmray made of the user's own data, so that a wrong guess is seen before a model runs."""
+
+import logging
+import textwrap
+from collections.abc import Sequence
+
+from helmray.pipeline.grid import Grid
+from helmray.store import Run, Store
+
+log = logging.getLogger("helmray")
+
+_SHOWN_CHARACTERS = 1600
+
+
+def introduce(grid: Grid, runs: Sequence[Run], store: Store) -> None:
+    for task in (task for task, _ in grid.tasks if task.introduction):
+        own = (run for run in runs if (run.entry, run.scenario) == (task.entry, task.scenario.name))
+        plan = next((store.plans.get(run.plan_id) for run in own if run.plan_id), None)
+        if plan is None:
+            continue
+        _, query = store.plans.queries(plan, 0, trial=0)[0]
+        prompt = query.request.prompt
+        if len(prompt) > _SHOWN_CHARACTERS:
+            prompt = f"{prompt[: _SHOWN_CHARACTERS // 2]}\n[...]\n{prompt[-_SHOWN_CHARACTERS // 2 :]}"
+        # A cell must not be able to steer the terminal.
+        prompt = "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in prompt)
+        main = f"Main metric: {task.scenario.main_metric}. " if task.scenario.main_metric else ""
+        log.info(
+            f"{task.scenario.name}: {task.introduction} {main}A sample prompt:\n"
+            + textwrap.indent(prompt, "  | ", lambda _: True)
+        )

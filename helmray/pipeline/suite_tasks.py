@@ -1,0 +1,108 @@
+"""Makes tasks of a suite's scenarios, and gives each body of the user's own data a column of its own."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from helmray.errors import InputError
+from helmray.helm_files.entries import MODEL_KEYS, resolve_entry
+from helmray.options import format_entry, parse_entry
+from helmray.plugins.decorators import DEFINED
+from helmray.plugins.parts import scenario_tasks
+from helmray.scenarios import registry
+from helmray.scenarios.task import Task
+from helmray.store import Store
+from helmray.store.files import Files
+from helmray.suite import Suite, head_and_keys
+from helmray.user_files.entries import HUB, OwnEntry, own_entry, read_options
+from helmray.user_files.tasks import own_tasks
+
+log = logging.getLogger("helmray")
+
+
+@dataclass(frozen=True)
+class _Data:
+    # A file's path from the results folder, so that the two can move together. Otherwise the entry's name.
+    place: str
+    content: str
+
+    def is_same(self, other: "_Data") -> bool:
+        """An edited file is the same data, and so is a copy."""
+        return self.place == other.place or self.content == other.content != ""
+
+
+def suite_tasks(suite: Suite) -> list[tuple[Task, str | None]]:
+    """Each task, and what its entry says of the model, if anything."""
+    found: list[tuple[Task, OwnEntry | None, str | None]] = []
+    for scenario in suite.scenarios:
+        tasks, own, options = _resolve(*head_and_keys(scenario, "scenario"))
+        model = next((str(options[key]) for key in MODEL_KEYS if key in options), None)
+        found += [(task, own, model) for task in tasks]
+    named = iter(_named([(task, own) for task, own, _ in found if own], suite.out))
+    return [(next(named) if own else task, model) for task, own, model in found]
+
+
+def _resolve(text: str, keys: Mapping[str, Any]) -> tuple[list[Task], OwnEntry | None, Mapping[str, Any]]:
+    name, _, typed = text.strip().partition(":")
+    if plugin := DEFINED.get(("scenario", name)):
+        entry = OwnEntry(name, read_options(typed, text) | dict(keys))
+        return scenario_tasks(plugin, entry), entry, entry.options
+    if name not in registry.functions() and name not in registry.scenarios() and (own := own_entry(text.strip(), keys)):
+        return own_tasks(own), own, own.options
+    more = {key: "+".join(map(str, value)) if isinstance(value, list) else value for key, value in keys.items()}
+    options = parse_entry(text)[1] | {key: value for key, value in more.items() if value is not None}
+    return resolve_entry(format_entry(name, options)), None, options
+
+
+def _named(tasks: Sequence[tuple[Task, OwnEntry]], out: str) -> Iterator[Task]:
+    """A file is called by its stem, unless other data in this suite or in these results is called that."""
+    if not tasks:
+        return
+    files = Files(out)
+    store = Store(files)
+    stored: dict[str, list[_Data]] = {}
+    for run in store.runs.all() if store.check_format() else ():
+        data = _Data(run.arguments.get("place", run.scenario), run.arguments.get("content", ""))
+        stored.setdefault(run.scenario, []).append(data)
+    reserved = {*registry.scenarios(), *registry.functions()}
+    wishes = [(_Data(_place(own, files), task.content), _candidates(task, own)) for task, own in tasks]
+    chosen: dict[tuple[str, str, str], Task] = {}
+    for (task, own), (data, names) in zip(tasks, wishes, strict=True):
+        rivals = [others for other, others in wishes if not other.is_same(data)]
+        if len(names) == 1:
+            name = names[0]
+            if name in reserved or names in rivals:
+                raise InputError(f'{own.source}: another scenario is called "{name}" too. Choose another name=NAME.')
+        else:
+            fixed = reserved.union(*(others for others in rivals if len(others) == 1))
+            free = [n for n in names if n not in fixed and all(each.is_same(data) for each in stored.get(n, ()))]
+            kept = [n for n in free if any(each.place == data.place for each in stored.get(n, ()))]
+            name = [*kept, *(n for n in free if not any(n in others for others in rivals)), names[-1]][0]
+        task = replace(task, scenario=replace(task.scenario, name=name), arguments=vars(data))
+        if (first := chosen.setdefault((name, task.subset, task.variant), task)).content != task.content:
+            log.warning(f"{first.entry} and {task.entry} share a column, which shows one. Give each its own name=NAME.")
+        yield task
+
+
+def _is_file(own: OwnEntry) -> bool:
+    return not own.source.startswith(HUB) and ("scenario", own.source) not in DEFINED
+
+
+def _place(own: OwnEntry, files: Files) -> str:
+    if not _is_file(own):
+        return own.source
+    path = Path(own.source).resolve()
+    return os.path.relpath(path, Path(files.root).resolve()) if files.is_local else str(path)
+
+
+def _candidates(task: Task, own: OwnEntry) -> list[str]:
+    """The names that it could go by, the best first."""
+    name = task.scenario.name
+    if own.options.get("name") or not _is_file(own):
+        return [name]
+    path = Path(own.source).resolve()
+    within = [f"{'/'.join(path.parent.parts[-depth:]).lstrip('/')}/" for depth in range(1, len(path.parts))]
+    return [f"{folder}{name}{suffix}" for folder in ["", *within] for suffix in ("", Path(own.source).suffix)]

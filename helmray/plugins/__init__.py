@@ -1,0 +1,1 @@
+"""Scenarios, metrics, perturbations and model back ends of the user's own."""

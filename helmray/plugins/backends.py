@@ -1,0 +1,109 @@
+"""Makes a model back end of a plugin that answers one request at a time."""
+
+import inspect
+import os
+import platform
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from helmray.digests import digest, fingerprint
+from helmray.errors import InputError
+from helmray.models.model import Backend, Model
+from helmray.models.settings import LocalSettings
+from helmray.models.stops import first_stop
+from helmray.plugins.code import Code, PluginError
+from helmray.plugins.decorators import Plugin
+from helmray.prompts.window import Window
+from helmray.records import Completion, Failure, Request, Response
+
+# Any other key would change nothing, as the plugin is never told of it.
+_KEYS = ("name", "revision", "newlines", "global_prefix", "device", "gpus", "replicas", "threads")
+
+
+def as_backend(plugin: Plugin) -> Backend:
+    code = Code(plugin)
+    parameters = list(inspect.signature(plugin.target).parameters.values()) if inspect.isclass(plugin.target) else []
+    needs_target = bool(parameters) and parameters[0].default is parameters[0].empty
+    return Backend(
+        name=plugin.name,
+        settings=LocalSettings,
+        resolve=partial(_resolve, plugin.name, code, plugin.settings["likelihoods"], bool(parameters)),
+        load=partial(_Engine, code),
+        needs_target=needs_target,
+    )
+
+
+def _resolve(
+    name: str, code: Code, likelihoods: bool, takes_target: bool, target: str, settings: LocalSettings
+) -> Model:
+    if target and not takes_target:
+        raise InputError(f"{name} takes nothing after its name. Write -m {name}.")
+    if unused := sorted(settings.model_fields_set - set(_KEYS)):
+        raise InputError(f"{name}: a plugin's model has no {unused[0]}. It takes {', '.join(_KEYS)}.")
+    files = fingerprint(Path(target)) if target and os.path.exists(target) else None  # noqa: PTH110
+    return Model(
+        name=settings.name or (f"{name}:{target}" if target else name),
+        id=digest("plugin", name, code.version, target, files, settings.revision)[:16],
+        backend=name,
+        target=str(Path(target).absolute()) if files else target,
+        settings=settings,
+        window=Window(),
+        no_likelihoods=None if likelihoods else f"the {code.label} gives no likelihoods",
+        newlines=settings.newlines is not False,
+    )
+
+
+class _Engine:
+    def __init__(self, code: Code, model: Model, device: str, threads: int) -> None:
+        self._code, self._hardware = code, f"{device} ({platform.machine()})"
+        self._reply = code.make(*[model.target] if model.target else [])
+
+    def answer(self, requests: Sequence[Request]) -> list[Response | Failure]:
+        results: list[Response | Failure] = []
+        for request in requests:
+            started = time.perf_counter()
+            try:
+                completions = [
+                    self._complete(replace(request, num_completions=1, seed=request.seed * 1000 + sample))
+                    for sample in range(request.num_completions)
+                ]
+            except PluginError as error:
+                results.append(Failure(str(error)))
+            else:
+                results.append(Response(completions, time.perf_counter() - started, hardware=self._hardware))
+        return results
+
+    def _complete(self, request: Request) -> Completion:
+        with self._code.blamed():
+            reply = self._reply(request)
+        completion = Completion(reply) if isinstance(reply, str) else reply
+        if not isinstance(completion, Completion) or not isinstance(completion.text, str):
+            raise self._code.error(f"returned {type(reply).__name__}, and should return text or a Completion")
+        tokens, logprobs = list(completion.tokens), completion.logprobs
+        if (logprobs is not None or request.echo) and (logprobs is None or len(logprobs) != len(tokens)):
+            raise self._code.error("should return a Completion that has a log-probability for each of its tokens")
+        if request.echo:
+            start = request.answer_start or 0
+            completion = replace(
+                completion, answer_tokens=completion.answer_tokens or len(tokens) - _before(tokens, start, whole=True)
+            )
+        elif (stop := first_stop(completion.text, request.stop_sequences)) is not None:
+            kept = _before(tokens, stop, whole=False)
+            logprobs = logprobs and logprobs[:kept]
+            completion = Completion(completion.text[:stop], tokens[:kept], logprobs, finish_reason="stop")
+        if logprobs is not None and completion.logprob is None:
+            return replace(completion, logprob=sum(each for each in logprobs if each is not None))
+        return completion
+
+
+def _before(tokens: Sequence[str], character: int, whole: bool) -> int:
+    """How many tokens lie before a character: wholly, or at least in part."""
+    end = 0
+    for count, token in enumerate(tokens):
+        if (end + len(token) > character) if whole else (end >= character):
+            return count
+        end += len(token)
+    return len(tokens) - whole

@@ -1,0 +1,104 @@
+"""Makes helmray's own scorers, perturbations and tables of the plugins."""
+
+import inspect
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from random import Random
+from typing import Any
+
+from helmray.errors import InputError
+from helmray.metrics.registry import scorers
+from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, one_by_one
+from helmray.perturbations.perturbation import Perturbation, on_input
+from helmray.plugins.code import Code
+from helmray.plugins.decorators import Plugin
+from helmray.scenarios.task import Task
+from helmray.user_files.entries import OwnEntry
+from helmray.user_files.json_tables import Record, records_table
+from helmray.user_files.tasks import own_tasks
+from helmray.validation import check_value
+
+
+def as_scorer(plugin: Plugin) -> Scorer:
+    code = Code(plugin)
+    described = Metric(plugin.name, plugin.description, plugin.settings["lower_is_better"], (-math.inf, math.inf))
+    return Scorer(
+        name=plugin.name,
+        metrics=[described],
+        each=one_by_one(partial(_score, plugin.name, code)),
+        why_missing=f"the {code.label} gave no value",
+        version=code.version,
+    )
+
+
+def _score(name: str, code: Code, attempt: Attempt, scoring: Scoring) -> Scores:
+    if scoring.adapter.separate:
+        choose = scorers()["separate_choice"].each
+        assert choose is not None
+        [scores] = choose([attempt], scoring)
+        if "predicted_index" not in scores:
+            return {}
+        prediction = attempt.instance.references[scores["predicted_index"]].text
+    else:
+        prediction = attempt.predictions(scoring.adapter)[0]
+    value = code(prediction, attempt.instance)
+    if value is not None and not hasattr(value, "__float__"):
+        raise code.error(f"returned {type(value).__name__}, and should return a number or None")
+    with code.blamed():
+        return {} if value is None or not math.isfinite(value) else {name: float(value)}
+
+
+def as_perturbation(plugin: Plugin) -> Perturbation:
+    code = Code(plugin)
+    edit = on_input(partial(_perturb, code))
+    return Perturbation(plugin.name, plugin.settings["kind"], lambda _: edit, {"version": code.version})
+
+
+def _perturb(code: Code, text: str, random: Random) -> str:
+    if not isinstance(edited := code(text, random), str):
+        raise code.error(f"returned {type(edited).__name__}, and should return text")
+    return edited
+
+
+def scenario_tasks(plugin: Plugin, entry: OwnEntry) -> list[Task]:
+    """The function runs in every invocation, so its rows, and not its code, say whether the scenario has changed."""
+    code = Code(plugin)
+    make_rows = code.make()
+    arguments = {}
+    for key, parameter in inspect.signature(make_rows, eval_str=True).parameters.items():
+        if key in entry.options:
+            required = parameter.default in (parameter.empty, None)
+            unannotated = str if required else type(parameter.default)
+            annotation = unannotated if parameter.annotation is parameter.empty else parameter.annotation
+            arguments[key] = check_value(annotation, entry.options[key], key, plugin.name)
+        elif parameter.default is parameter.empty:
+            raise InputError(f"{plugin.name}: {key} is missing. Write {plugin.name}:{key}=VALUE.")
+    with code.blamed():
+        rows = list(_rows(make_rows(**arguments)))
+
+    def records() -> Iterator[Record]:
+        return ((number, None, row) for number, row in enumerate(rows, 1))
+
+    options = {key: value for key, value in entry.options.items() if key not in arguments}
+    given = OwnEntry(plugin.name, {key: entry.options[key] for key in sorted(arguments)})
+    tasks = own_tasks(replace(entry, options=options), records_table(plugin.name, records), plugin.settings)
+    # As with MMLU's subjects, the arguments choose a subset, and the subsets share a column.
+    subset = given.text.partition(":")[2]
+    return [
+        replace(
+            task,
+            subset=subset,
+            entry=f"{given.text}{task.entry.removeprefix(plugin.name).replace(':', ',', bool(subset))}",
+        )
+        for task in tasks
+    ]
+
+
+def _rows(returned: Any) -> Iterable[Any]:
+    if hasattr(returned, "iter_rows"):
+        returned = returned.iter_rows(named=True)
+    elif hasattr(returned, "iterrows"):
+        returned = returned.to_dict("records")
+    return ({str(key): cell for key, cell in row.items()} if isinstance(row, Mapping) else row for row in returned)

@@ -1,0 +1,139 @@
+"""Digests a function together with all of the user's code and constants that it reaches, and nothing else.
+
+Two plugins in one file thus change apart, and a comment or a moved line changes neither.
+"""
+
+import dis
+import hashlib
+import importlib.util
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
+from decimal import Decimal
+from enum import Enum
+from functools import cache, cached_property, partial
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from helmray.digests import digest, sha256
+
+_PLAIN = (str, bytes, int, float, complex, Decimal, PurePath, range, type(None))
+# What Python or a library keeps in a class, which is no part of what the class does.
+_BOOKKEEPING = re.compile(r"__(doc|module|qualname|dict|weakref|firstlineno|annotations|slotnames)__|_abc_impl")
+
+
+class Reach:
+    """What a function or a class reaches."""
+
+    def __init__(self, target: Any) -> None:
+        # An installed plugin is the user's code, though it lies among the libraries.
+        self._package = str(getattr(target, "__module__", "")).partition(".")[0]
+        self._seen: dict[int, Any] = {}
+        # The user's modules that it uses, which a worker may lack.
+        self.modules: dict[str, ModuleType] = {}
+        self.digest = digest(self._of(target))
+
+    def _of(self, value: Any) -> object:
+        if isinstance(value, (*_PLAIN, Enum)):
+            return repr(value)
+        if isinstance(value, re.Pattern):
+            return repr((value.pattern, value.flags))
+        if isinstance(value, Set):
+            return sorted(digest(self._of(each)) for each in value)
+        if isinstance(value, tuple):
+            return [self._of(each) for each in value]
+        if id(value) in self._seen:
+            return ["again", getattr(value, "__qualname__", None) if isinstance(value, type | FunctionType) else None]
+        self._seen[id(value)] = value
+        match value:
+            case list():
+                return [self._of(each) for each in value]
+            case dict():
+                return [(self._of(key), self._of(each)) for key, each in value.items()]
+            case np.ndarray() if value.dtype != object:
+                return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+            case ModuleType():
+                return value.__name__
+            case FunctionType() if self._is_users(value.__globals__.get("__name__", "")):
+                return self._function(value)
+            case type() if self._is_users(value.__module__):
+                members = {key: each for key, each in vars(value).items() if not _BOOKKEEPING.fullmatch(key)}
+                return self._of((value.__bases__, members))
+            case partial():
+                return self._of((value.func, value.args, value.keywords))
+            case MethodType():
+                return self._of((value.__func__, value.__self__))
+            case property():
+                return self._of(value.fget)
+            case cached_property():
+                return self._of(value.func)
+            case staticmethod() | classmethod():
+                return self._of(value.__func__)
+        return self._object(value)
+
+    def _object(self, value: Any) -> object:
+        """Of a library's object, only what it is. Its state, such as a model's weights, is beyond telling."""
+        state: Mapping[str, Any] = getattr(value, "__dict__", {})
+        if "__wrapped__" in state:
+            return self._of(state["__wrapped__"])
+        if isinstance(value, SimpleNamespace) or self._is_users(type(value).__module__):
+            slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+            return self._of((type(value), {**state, **slots}))
+        return str(value.__qualname__ if callable(value) and hasattr(value, "__qualname__") else type(value).__name__)
+
+    def _function(self, function: FunctionType) -> object:
+        steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
+        names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The cell is still empty.
+                used[name] = cell.cell_contents
+        attributes = dict.fromkeys(step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+        modules = [each for each in used.values() if isinstance(each, ModuleType)]
+        for module in modules:
+            if self._is_users(module.__name__):
+                members = {f"{module.__name__}.{n}": vars(module)[n] for n in attributes if n in vars(module)}
+                modules += [each for each in members.values() if isinstance(each, ModuleType) and each not in modules]
+                used |= members
+        imports = [self._imported(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
+        # A docstring is a constant that no instruction loads, so it does not count.
+        program = [(step.opname, self._of(step.argval)) for step in steps if step.opname not in ("NOP", "EXTENDED_ARG")]
+        return [program, imports, self._of((function.__defaults__, function.__kwdefaults__, used))]
+
+    def _imported(self, name: str) -> str | None:
+        """The digest of a file of the user's that a function imports only when it runs."""
+        with suppress(ImportError, ValueError, OSError):
+            top = importlib.util.find_spec(name.partition(".")[0])
+            if top and not any(_is_installed(place) for place in [top.origin] if place):
+                spec = importlib.util.find_spec(name)
+                return sha256(Path(spec.origin)) if spec and spec.origin and top.name != "helmray" else None
+        return None
+
+    def _is_users(self, name: str) -> bool:
+        module, package = sys.modules.get(name), name.partition(".")[0]
+        if package == "helmray":
+            return False
+        file = getattr(module, "__file__", None)
+        if name == "__main__" or package == self._package or module is None or (file and not _is_installed(file)):
+            self.modules |= {name: module} if module and name != "__main__" else {}
+            return True
+        return False
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+@cache
+def _is_installed(file: str) -> bool:
+    libraries = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+    return file in ("built-in", "frozen") or "site-packages" in file or file.startswith(libraries)

@@ -1,0 +1,139 @@
+"""Makes a task of a user's tables: what kind it is, how it is asked, and how it is scored."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from helmray.digests import code_fingerprint, digest
+from helmray.errors import InputError
+from helmray.helm_files.expanders import stop_marker
+from helmray.perturbations.sets import SETS
+from helmray.prompts.adapter import JOINT, Adapter, completion, generation, multiple_choice
+from helmray.records import Split
+from helmray.scenarios.task import EXACT, HARMS, Scenario, Task, Taxonomy
+from helmray.user_files.cells import plain_name
+from helmray.user_files.items import Part, Survey, instances, survey
+from helmray.user_files.settings import TableSettings, TaskKind
+
+_CLASS_COLUMNS = ("label", "labels", "labeltext", "goldlabel", "class", "sentiment", "intent")
+# Up to this many words, a typical answer is matched whole. Beyond the second, it is prose.
+_SHORT_WORDS, _PROSE_WORDS = 3, 15
+_MOST_CLASSES = 20
+_MAX_TOKENS = 512
+
+
+def infer_task(name: str, parts: Sequence[Part], settings: TableSettings) -> Task:
+    found = survey(parts, settings)
+    kind = settings.task or _kind(parts[0], found)
+    if (kind == "multiple_choice") != bool(parts[0].columns.choices) or (settings.method and kind != "multiple_choice"):
+        raise InputError(f"{parts[0].table.name}: choices and method go with task=multiple_choice only, not {kind}.")
+    graded = set(found.splits) - {"train"}
+    main_split: Split = "valid" if graded == {"valid"} else "test"
+    main_metric, metrics = _metrics(kind, found)
+    task = Task(
+        Scenario(
+            name=name,
+            taxonomy=Taxonomy(task=kind.replace("_", " "), language="unknown"),
+            main_metric=main_metric,
+            main_split=main_split,
+            checked_on="own",
+        ),
+        lambda _: instances(parts, settings, found, labelled=kind == "classification"),
+        _adapter(kind, parts[0], found, settings),
+        metrics,
+        perturbations=SETS["offline"],
+        pool_sub_splits=True,
+        hold_out=True,
+        content=found.digest,
+        version=digest(kind, settings.answer_format, code_fingerprint("user_files")),
+        function="table",
+        variant=f"method={settings.method}" if settings.method not in (None, JOINT) else "",
+    )
+    return replace(task, introduction=" ".join(_introduction(kind, parts[0], found)))
+
+
+def _kind(part: Part, found: Survey) -> TaskKind:
+    if part.columns.choices:
+        return "multiple_choice"
+    if not part.columns.answer or _quantile(found.words, 0.5) > _PROSE_WORDS:
+        return "open_generation"
+    rows, classes = found.splits.total(), len(set(found.spellings().values()))
+    if plain_name(part.table.columns[part.columns.answer[0]]) in _CLASS_COLUMNS:
+        is_label = classes < rows and classes <= max(_MOST_CLASSES, min(100, rows / 3))
+    else:  # Sums have few different results, and are no classes for that.
+        is_label = classes <= min(_MOST_CLASSES, rows / 3) and (classes == 2 or found.literal < rows)
+    return "classification" if classes > 1 and is_label else "free_answer"
+
+
+def _adapter(kind: TaskKind, part: Part, found: Survey, settings: TableSettings) -> Adapter:
+    def noun(given: str | None, usual: str) -> str | None:
+        return None if given == "none" else given or usual
+
+    column = plain_name(part.table.columns[part.columns.input[-1]])
+    asks = kind in ("multiple_choice", "free_answer") or column.startswith(("q", "problem"))
+    input_noun = "Passage" if part.columns.passage else noun(settings.input_noun, "Question" if asks else "Text")
+    output_noun = noun(settings.output_noun, "Label" if kind == "classification" and not asks else "Answer")
+    instructions = {None: "", "none": ""}.get(settings.instructions, settings.instructions or "").strip()
+    if kind == "multiple_choice":
+        adapter = multiple_choice(settings.method or JOINT, instructions=instructions, input_noun=input_noun)
+        if not adapter.separate:
+            cue = f"{output_noun}: " if output_noun else ""
+            adapter = replace(adapter, input_suffix="\n", output_prefix=cue, num_outputs=1)
+        elif instructions:
+            adapter = replace(adapter, instructions=instructions + "\n")
+    elif not part.columns.answer:
+        adapter = completion(instructions=instructions)
+    else:
+        if kind == "classification" and found.labels and settings.instructions != "none":
+            labels = ", ".join(sorted(set(found.spellings().values())))
+            instructions = f"{instructions}\nAnswer with one of: {labels}.".lstrip()
+        # One very long answer does not set the length for all, unless it is a class.
+        longest = _quantile(found.lengths, 1 if kind == "classification" else 0.99)
+        adapter = generation(
+            instructions=instructions,
+            input_noun=input_noun,
+            output_noun=output_noun,
+            max_tokens=max(8, min(longest, _MAX_TOKENS)),
+            **(stop_marker("hash") if found.multiline else {}),
+        )
+    return replace(adapter, max_tokens=settings.max_tokens or adapter.max_tokens)
+
+
+def _metrics(kind: TaskKind, found: Survey) -> tuple[str | None, tuple[str, ...]]:
+    """The main metric, and the scorers."""
+    if kind == "multiple_choice":
+        return "exact_match", EXACT
+    if not found.words:
+        return None, HARMS
+    if kind == "open_generation":
+        return "rouge_l", ("rouge_l", "rouge_1", "rouge_2", "f1_score", "exact_match", *HARMS)
+    classes = set(found.spellings().values())
+    # Quasi-exact match drops punctuation, and would take 5 for -5 and C for C++.
+    literal = 2 * found.literal >= found.words.total()
+    if kind == "classification":
+        literal |= len({plain_name(each) for each in classes}) < len(classes)
+        return "exact_match" if literal else "quasi_exact_match", (*EXACT, "classification", *HARMS)
+    words = "quasi_exact_match" if _quantile(found.words, 0.5) <= _SHORT_WORDS else "f1_score"
+    return "exact_match" if literal else words, (*EXACT, "f1_score", *HARMS)
+
+
+def _quantile(counts: Counter[int], share: float) -> int:
+    left = share * counts.total()
+    for value in sorted(counts):
+        if (left := left - counts[value]) <= 0:
+            return value
+    return 0
+
+
+def _introduction(kind: TaskKind, part: Part, found: Survey) -> Iterator[str]:
+    names, total = part.table.columns, found.splits.total()
+    splits = f" ({', '.join(f'{n:,} {split}' for split, n in sorted(found.splits.items()))})" * (len(found.splits) > 1)
+    yield f"{kind.replace('_', ' ')}, {total:,} row{'s' * (total != 1)}{splits}."
+    roles = {role: "+".join(names[column] for column in used) for role, used in vars(part.columns).items() if used}
+    roles = {role: used for role, used in roles.items() if role != "choice_labels" and (role != "id" or found.has_ids)}
+    yield f"Columns: {', '.join(f'{role}={used}' for role, used in roles.items())}."
+    if unused := [name for column, name in enumerate(names) if name and column not in part.columns.used]:
+        yield f"Not used: {', '.join(unused[:12])}{' and more' * (len(unused) > 12)}."
+    if kind == "classification":
+        changed = [f'"{written}" as "{read}"' for written, read in found.spellings().items() if written != read]
+        yield from [f"Reading {', '.join(changed[:5])}."] * bool(changed)

@@ -1,0 +1,209 @@
+"""Turns rows into instances. A first pass checks every row and learns what the table holds, and keeps no row."""
+
+import hashlib
+import logging
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from helmray.errors import InputError
+from helmray.records import Instance, Reference, Split
+from helmray.user_files.cells import BadRow, Items, Row, Unusable, plain_name, quoted
+from helmray.user_files.choices import FormatSurvey, loosely, position, read_choices, written_list
+from helmray.user_files.columns import Columns
+from helmray.user_files.settings import AnswerFormat, TableSettings
+from helmray.user_files.table import Table
+
+log = logging.getLogger("helmray")
+
+SPLITS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "validation", "val", "dev", "development"), "valid"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+}
+# Beyond this many different answers, they are not counted.
+_MOST_LABELS = 1000
+_TOKEN = re.compile(r"[A-Za-z]{1,3}|\n|[^\sA-Za-z]")
+# Answers that lose their meaning with their punctuation and articles: -5, 1.50, C++, A.
+_LITERAL = re.compile(r"[\W\d_]+|[\w.]{1,8}[+#]+|an?|the", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A table with its columns understood. A file is one part, and a data set has one for each of its files."""
+
+    table: Table
+    columns: Columns
+    # The split of all its rows, where no column gives one.
+    split: Split = "test"
+
+
+class Item(NamedTuple):
+    input: str
+    answers: Sequence[str]
+    choices: Sequence[str]
+    choice_labels: Sequence[str]
+    split: Split
+    group: str
+    id: str
+    extra: dict[str, str]
+
+
+@dataclass
+class Survey:
+    splits: Counter[Split] = field(default_factory=Counter)
+    # The answers as they are written. None where there are too many different ones, or several to a row.
+    labels: Counter[str] | None = field(default_factory=Counter)
+    # How many answers need each number of tokens, rounded up to a power of two.
+    lengths: Counter[int] = field(default_factory=Counter)
+    words: Counter[int] = field(default_factory=Counter)
+    literal: int = 0
+    multiline: bool = False
+    answer_formats: tuple[AnswerFormat, ...] = ()
+    has_ids: bool = False
+    # Of the items, whatever the format and the encoding that they came in.
+    digest: str = ""
+
+    def spellings(self) -> dict[str, str]:
+        """For each label as written, the commonest of the spellings that differ only in case or a full stop."""
+        labels = self.labels or Counter()
+        usual = {
+            loosely(label): label for label in sorted(labels, key=lambda label: (labels[label], -len(label), label))
+        }
+        return {label: usual[loosely(label)] for label in labels}
+
+    def count(self, answers: Sequence[str]) -> None:
+        if self.labels is not None:
+            self.labels.update(answers)
+            if len(self.labels) > _MOST_LABELS or len(answers) > 1:
+                self.labels = None
+        for answer in answers:
+            # A generous guess that needs no tokenizer: three letters, or one byte of anything else.
+            tokens = len(_TOKEN.findall(answer[:4000])) + len(answer.encode(errors="replace")) - len(answer)
+            self.lengths[2 ** math.ceil(math.log2(tokens + 3))] += 1
+            self.words[answer.count(" ") + 1] += 1
+            self.literal += bool(_LITERAL.fullmatch(answer))
+            self.multiline |= "\n" in answer
+
+
+def survey(parts: Sequence[Part], settings: TableSettings) -> Survey:
+    found, formats = Survey(), FormatSurvey(settings.answer_format)
+    content, ids, ungrouped = hashlib.sha256(), set(), 0
+    for part, row, item in _items(parts, settings):
+        found.splits[item.split] += 1
+        content.update(ascii(tuple(item)).encode())
+        ungrouped += bool(part.columns.group and not item.group)
+        if item.id:
+            ids.add(hash(item.id))
+        if item.choices:
+            for answer in item.answers:
+                formats.add(part.table, row, answer, item.choices, item.choice_labels)
+        else:
+            found.count(item.answers)
+    name, total = parts[0].table.name, found.splits.total()
+    if not total:
+        raise InputError(f"{name} has a header but no rows.")
+    found.digest, found.has_ids = content.hexdigest()[:32], len(ids) == total
+    found.answer_formats = formats.conclude()
+    if settings.id not in (None, "none") and not found.has_ids:
+        raise InputError(f"{name}: some ids in the column {settings.id} are empty or repeated. Leave out id=.")
+    if ungrouped:
+        log.warning(f"{name}: {ungrouped:,} of {total:,} rows have no group. They count in the totals only.")
+    return found
+
+
+def instances(parts: Sequence[Part], settings: TableSettings, found: Survey, labelled: bool) -> Iterator[Instance]:
+    """`labelled` says that the answers are classes, whose spellings are to be made one."""
+    spellings = found.spellings() if labelled else {}
+    only_train = set(found.splits) == {"train"}
+    # A million rows fit in memory because they share what they can.
+    reference, nothing = lru_cache(maxsize=4096)(Reference), dict[str, str]()
+    for number, (_, _, item) in enumerate(_items(parts, settings)):
+        if item.choices:
+            right = {item.choices[_position(answer, item, found.answer_formats)] for answer in item.answers}
+            references = tuple(reference(choice, choice in right) for choice in item.choices)
+        else:
+            references = tuple(reference(spellings.get(answer, answer), True) for answer in item.answers)
+        yield Instance(
+            item.input,
+            references,
+            "test" if only_train else item.split,
+            item.group or None,
+            item.id if found.has_ids else f"id{number}",
+            extra=item.extra or nothing,
+        )
+
+
+def _position(answer: str, item: Item, forms: Sequence[AnswerFormat]) -> int:
+    for form in forms:
+        if (place := position(form, answer, item.choices, item.choice_labels)) is not None:
+            return place
+    raise InputError(f"The answer {quoted(answer)} is no longer among its choices. The file changed as it was read.")
+
+
+def _items(parts: Sequence[Part], settings: TableSettings) -> Iterator[tuple[Part, Row, Item]]:
+    groups: dict[str, str] = {}
+    for part in parts:
+        used = part.columns.used
+        for row in part.table.rows():
+            try:
+                for column in used:
+                    if isinstance(cell := row.cells[column], Unusable):
+                        raise BadRow(f"the column {part.table.columns[column]} holds {cell}, and not text.")
+                item = _item(part, row.cells, settings)
+            except BadRow as error:
+                raise part.table.error(row, str(error)) from None
+            yield (
+                part,
+                row,
+                item._replace(group=groups.setdefault(loosely(item.group), item.group)) if item.group else item,
+            )
+
+
+def _item(part: Part, cells: Sequence[str], settings: TableSettings) -> Item:
+    columns, names = part.columns, part.table.columns
+    question = "\n".join(filter(None, (cells[column] for column in columns.input)))
+    if not question:
+        raise BadRow(f"the column {names[columns.input[0]]} is empty. Fill it in, or delete the row.")
+    if any(isinstance(cells[column], Items) for column in columns.input):
+        raise BadRow(f"the column {names[columns.input[0]]} holds a list, where one text is needed.")
+    if columns.passage and (passage := cells[columns.passage[0]]):
+        passage = "\n".join(passage.items) if isinstance(passage, Items) else passage
+        question = f"{passage}\n{'Question' if settings.input_noun is None else settings.input_noun}: {question}"
+    answers = [each for column in columns.answer for each in _answers(cells[column], names[column], settings) if each]
+    if columns.answer and not answers:
+        raise BadRow(f"the column {names[columns.answer[0]]} is empty. Fill in the answer, or delete the row.")
+    split = part.split
+    if columns.split:
+        if (written := plain_name(cells[columns.split[0]])) not in SPLITS:
+            raise BadRow(
+                f"the split is {quoted(cells[columns.split[0]])}, and should be train, valid or test. "
+                "If the column means something else, add split=none."
+            )
+        split = SPLITS[written]
+    choices = [cells[column] for column in columns.choices]
+    return Item(
+        question,
+        list(dict.fromkeys(answers)),
+        read_choices(choices, settings.choice_separator) if choices else (),
+        getattr(cells[columns.choice_labels[0]], "items", ()) if columns.choice_labels else (),
+        split,
+        str(cells[columns.group[0]]) if columns.group else "",
+        str(cells[columns.id[0]]) if columns.id else "",
+        {names[column]: str(cells[column]) for column in columns.extra},
+    )
+
+
+def _answers(cell: str, column: str, settings: TableSettings) -> Sequence[str]:
+    if isinstance(cell, Items):
+        return cell.items
+    if settings.answer_separator:
+        return [each.strip() for each in cell.split(settings.answer_separator)]
+    # In a column called `answer`, [1, 2] may be the answer itself.
+    if cell.startswith("[") and plain_name(column).removesuffix("text").endswith("s"):
+        return written_list(cell) or [cell]
+    return [cell]
