@@ -1,6 +1,5 @@
 """Whether model B differs from model A: paired tests on the instances that both answered."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +7,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from helmray.analysis.headline import Column, columns
-from helmray.analysis.intervals import Array, holm, paired_estimate, paired_mean, resamples
+from helmray.analysis.headline import Column, columns, lower_is_better
+from helmray.analysis.intervals import holm, paired_estimate, paired_mean
+from helmray.analysis.paired_statistics import resample_pair
 from helmray.analysis.pairing import Pair, paired_runs, read_pair, runs_of
 from helmray.errors import InputError, unknown
-from helmray.metrics.registry import describe, scorers
+from helmray.metrics.registry import describe, scorers, scorers_for
 from helmray.metrics.registry import metrics as known_metrics
-from helmray.metrics.scorer import Scorer
+from helmray.metrics.scorer import Scorer, Unmeasurable
 from helmray.store import Run, Store
 
 # Bias keeps no scores of instances, and every instance's time comes from one profile, whose noise pairing cannot see.
@@ -40,7 +40,7 @@ DISAGREEMENTS = pl.Schema(
         "better": pl.String,
     }
 )
-# With fewer instances to a part, the bootstrap understates the noise.
+# With fewer instances, resampling says too little about the noise.
 _FEWEST_TO_RESAMPLE = 20
 _KEYS = ["sub_split", "instance_id", "trial"]
 
@@ -73,7 +73,9 @@ def compare(
     runs_a, runs_b = runs_of(runs, a), runs_of(runs, b)
     if runs_a == runs_b:
         raise InputError(f"{a} and {b} are the same model. Name two, or add @imported to one of them.")
-    rows, disagreements, cautions, paired, complete = [], [DISAGREEMENTS.to_frame()], [], {}, True
+    rows: list[dict[str, Any]] = []
+    paired: dict[str, tuple[Run, Run]] = {}
+    disagreements, cautions, complete = [DISAGREEMENTS.to_frame()], [], True
     for scenario in sorted({run.scenario for run in (*runs_a, *runs_b)}):
         own_a, own_b = ([run for run in each if run.scenario == scenario] for each in (runs_a, runs_b))
         pairs = [pair for each in paired_runs(own_a, own_b) if (pair := read_pair(store, *each))]
@@ -157,13 +159,13 @@ def _scenario_rows(
     store: Store, pairs: Sequence[Pair], asked: Sequence[str], cautions: list[str]
 ) -> Iterator[dict[str, Any]]:
     run, first = pairs[0].a, pairs[0]
-    headline = list(columns(run, _common_metrics(first)))
+    measured = [store.runs.metrics(each).drop_nulls("value") for each in (first.a, first.b)]
+    headline = list(columns(run, set(measured[0]["metric"]) & set(measured[1]["metric"])))
     wanted = [c for name in asked for c in [c for c in headline if c.category == name] or [Column("", name)]]
-    instruments = [store.runs.metrics(each).filter(pl.col("value").is_not_null()) for each in (first.a, first.b)]
     for column in dict.fromkeys(wanted):
         if column.metric is None:
             continue
-        used = [set(each.filter(metric=column.metric)["measured_with"].drop_nulls()) for each in instruments]
+        used = [set(each.filter(metric=column.metric)["measured_with"].drop_nulls()) for each in measured]
         if all(used) and used[0] != used[1]:
             cautions.append(f"{run.scenario}: {column.metric} is left out, as it was measured in different ways.")
             continue
@@ -171,17 +173,24 @@ def _scenario_rows(
         found = _pooled(pairs, column, scorer) if scorer else _mean(pairs, column)
         if found:
             labels = {"scenario": run.scenario, "category": column.category or None, "metric": column.metric}
-            yield found | labels | {"lower_is_better": describe(column.metric).lower_is_better}
+            yield found | labels | {"lower_is_better": _direction(run, column)}
+
+
+def _direction(run: Run, column: Column) -> bool | None:
+    """As in the headline, a main metric that states no direction is better high."""
+    lower = lower_is_better(run, column.metric)
+    return bool(lower) if column.category else lower
 
 
 def _common_metrics(pair: Pair) -> set[str]:
-    return set(pair.scores_a["metric"].unique()) & set(pair.scores_b["metric"].unique())
+    return set(pair.scores_a["metric"].drop_nulls().unique()) & set(pair.scores_b["metric"].unique())
 
 
 def _pooling_scorer(metric: str, pair: Pair) -> Scorer | None:
     """The scorer that makes this metric of all instances at once, if their scores have what it needs."""
     common = _common_metrics(pair)
-    able = (each for each in scorers().values() if each.pooled and each.needs and set(each.needs) <= common)
+    own = scorers_for(pair.a.adapter, [name for name in pair.a.scorers if name in scorers()])
+    able = (each for each in own if each.pooled and each.needs and set(each.needs) <= common)
     return None if metric in common else next((s for s in able if metric in [m.name for m in s.metrics]), None)
 
 
@@ -196,7 +205,7 @@ def _instance_means(pair: Pair, column: Column) -> pl.DataFrame:
     if column.perturbation and not names:
         return pl.DataFrame()
     value, failed = pl.col("value"), pl.col("error").is_not_null()
-    worst = value.max() if describe(column.metric or "").lower_is_better else value.min()
+    worst = value.max() if lower_is_better(pair.a, column.metric) else value.min()
     a, b = (
         scores.filter(pl.col("perturbation").is_null() | pl.col("perturbation").is_in(list(names)))
         .filter(failed | (pl.col("metric") == column.metric))
@@ -234,51 +243,40 @@ def _mean(pairs: Sequence[Pair], column: Column) -> dict[str, Any] | None:
 
 
 def _pooled(pairs: Sequence[Pair], column: Column, scorer: Scorer) -> dict[str, Any] | None:
-    """Both models' statistics are taken on the same bootstrap draws of instances."""
+    assert scorer.pooled
     estimates, n = [], 0
     for pair in pairs:
-        a, b = _needs(pair.scores_a, scorer), _needs(pair.scores_b, scorer)
+        a, b = (_attempts(each, sorted(_common_metrics(pair)), scorer) for each in (pair.scores_a, pair.scores_b))
         a, b = (x.join(y, on=_KEYS, how="semi", nulls_equal=True, maintain_order="left") for x, y in ((a, b), (b, a)))
         for parts in zip(_strata(a, pair.a), _strata(b, pair.a), strict=True):
-            draws_a, draws_b = (_draws(part, scorer, column.metric or "") for part in parts)
-            if np.isfinite(draws_a[0] + draws_b[0]):
-                estimates.append((draws_a[0], draws_b[0], np.nanvar((draws_b - draws_a)[1:])))
+            try:
+                estimate = resample_pair(*parts, scorer.pooled, column.metric or "")
+            except Unmeasurable:
+                continue
+            if np.isfinite(estimate).all():
+                estimates.append(estimate)
                 n += parts[0]["instance_id"].n_unique()
     if not estimates:
         return None
-    value_a, value_b, variance = np.mean(estimates, axis=0)
+    value_a, value_b, variance, null_variance = np.mean(estimates, axis=0)
     found = {"n": n, "value_a": value_a, "value_b": value_b, "difference": value_b - value_a}
-    if n < _FEWEST_TO_RESAMPLE * len(estimates):
+    if n < _FEWEST_TO_RESAMPLE:
         return found
-    test = paired_estimate(value_b - value_a, variance / len(estimates), n)
+    test = paired_estimate(value_b - value_a, variance / len(estimates), null_variance / len(estimates), n)
     return found | {name: float(value) for name, value in test._asdict().items()}
 
 
-def _needs(scores: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
+def _attempts(scores: pl.DataFrame, names: list[str], scorer: Scorer) -> pl.DataFrame:
     """A row for each attempt, as the scorer was given. A document has an attempt for each of its windows."""
+    if not set(scorer.needs) <= set(names):
+        return scores.clear()
     return (
-        scores.filter(pl.col("perturbation").is_null(), pl.col("metric").is_in(scorer.needs))
+        scores.filter(pl.col("perturbation").is_null(), pl.col("metric").is_in(names))
         .with_columns(window=pl.int_range(pl.len()).over(*_KEYS, "metric"))
-        .pivot("metric", on_columns=scorer.needs, index=[*_KEYS, "window"], values="value")
+        .pivot("metric", on_columns=names, index=[*_KEYS, "window"], values="value")
         .drop_nulls(scorer.needs)
         .sort(*_KEYS, "window")
     )
-
-
-def _draws(attempts: pl.DataFrame, scorer: Scorer, metric: str) -> Array:
-    """The statistic as measured, and then in each bootstrap draw, averaged over the trials."""
-    assert scorer.pooled
-    attempts = attempts.with_columns(place=pl.col("instance_id").rank("dense") - 1)
-    n = attempts["instance_id"].n_unique()
-    trials = [(scorer.pooled(trial), trial["place"].to_numpy()) for trial in attempts.partition_by("trial")]
-
-    def mean(weights: Array) -> Array:
-        undefined = np.full(len(weights), np.nan)
-        each = [statistic(weights[:, places]).get(metric, undefined) for statistic, places in trials]
-        return np.asarray(np.nanmean(each, axis=0))
-
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return np.concatenate([mean(np.ones((1, n))), *map(mean, resamples(n))])
 
 
 def _disagreements(pair: Pair) -> pl.DataFrame:
@@ -293,7 +291,7 @@ def _disagreements(pair: Pair) -> pl.DataFrame:
             scenario=pl.lit(pair.a.scenario),
             entry=pl.lit(pair.a.entry),
             metric=pl.lit(main.metric),
-            better=pl.when((change < 0) == bool(describe(main.metric).lower_is_better))
+            better=pl.when((change < 0) == bool(lower_is_better(pair.a, main.metric)))
             .then(pl.lit("b"))
             .otherwise(pl.lit("a")),
         )

@@ -6,9 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from helmray.analysis.headline import MODEL, cell_means, cell_runs, columns
+from helmray.analysis.headline import MODEL, cell_means, cell_runs, columns, lower_is_better
 from helmray.analysis.intervals import Z
-from helmray.metrics.registry import describe
 from helmray.options import format_options
 from helmray.store import Run, Store
 
@@ -82,7 +81,7 @@ def gaps(scores: pl.DataFrame) -> pl.DataFrame:
 def _groups(run: Run, metrics: pl.DataFrame) -> Iterator[dict[str, Any]]:
     metric = next(columns(run, set(metrics["metric"]))).metric or ""
     marks: dict[str, Any] = {"model": run.model, "source": run.source, "scenario": run.scenario}
-    marks |= {"lower_is_better": bool(describe(metric).lower_is_better)}
+    marks |= {"lower_is_better": bool(lower_is_better(run, metric))}
     own = metrics.filter(pl.col("perturbation").is_null(), metric=metric, split=run.main_split)
     if run.pool_sub_splits:
         division = f"group ({run.subset})" if run.subset else "group"

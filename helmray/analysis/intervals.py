@@ -39,7 +39,9 @@ def interval() -> list[pl.Expr]:
     flips = pl.when(variance > 1e-15).then(pl.max_horizontal(n, spread * Z**2 / student**2)).otherwise(n)
     centre = (value + Z**2 / (2 * flips)) / (1 + Z**2 / flips)
     wilson = Z * (spread / flips + Z**2 / (4 * flips**2)).sqrt() / (1 + Z**2 / flips)
-    is_share = (pl.col("least") == 0) & (pl.col("most") == 1) & value.is_between(0, 1)
+    # A mean varies no more than coin flips do, unequal trials aside. A distance such as bias can, and is no share.
+    like_a_mean = variance <= 1.2 * spread / n + 1e-15
+    is_share = (pl.col("least") == 0) & (pl.col("most") == 1) & value.is_between(0, 1) & like_a_mean
     low = pl.when(is_share).then(centre - wilson).when(n > 1).then(value - student)
     high = pl.when(is_share).then(centre + wilson).when(n > 1).then(value + student)
     return [
@@ -89,13 +91,13 @@ def paired_mean(differences: Array, span: float) -> Paired:
     return Paired(mean, low.clip(-span), high.clip(None, span), 2 * ndtr(-z))
 
 
-def paired_estimate(difference: float, variance: float, n: int) -> Paired:
-    """Student's interval and test, for a difference whose variance comes from resampling `n` instances."""
+def paired_estimate(difference: float, variance: float, null_variance: float, n: int) -> Paired:
+    """Student's interval and test, for a difference whose variances come from resampling `n` instances."""
     from scipy.special import stdtr, stdtrit
 
-    error = np.sqrt(variance * n / max(1, n - 1))
+    error, null_error = np.sqrt(np.array([variance, max(variance, null_variance)]) * n / (n - 1))
     margin = stdtrit(n - 1, 0.975) * error
-    p_value = 2 * stdtr(n - 1, -abs(difference) / max(error, 1e-12))
+    p_value = 2 * stdtr(n - 1, -abs(difference) / max(null_error, 1e-12))
     return Paired(np.asarray(difference), difference - margin, difference + margin, p_value)
 
 

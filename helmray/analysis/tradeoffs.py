@@ -112,8 +112,8 @@ def targeted(store: Store, runs: Sequence[Run] | None = None) -> pl.DataFrame:
         run = chosen[0]
         means = cell_means([with_metrics(store, chosen)]).filter(pl.col("perturbation").is_null())
         found = {mean["metric"]: mean for mean in means.iter_rows(named=True)}
-        marks = {"evaluation": known[run.scenario], "scenario": run.scenario, "model": run.model, "source": run.source}
-        marks |= {"variant": run.variant or None, "contamination": contamination(run)}
+        marks: dict[str, str | None] = {"model": run.model, "source": run.source, "variant": run.variant or None}
+        marks |= {"evaluation": known[run.scenario], "scenario": run.scenario, "contamination": contamination(run)}
         stand_in = "exact_match" if run.main_metric == "quasi_exact_match" and run.main_metric not in found else None
         for name in filter(None, (stand_in or run.main_metric, *_OWN_METRICS.get(run.scenario, ()))):
             if name in found:

@@ -146,7 +146,8 @@ def _win_rate_table(rates: pl.DataFrame, names: Names, full: bool) -> list[Line]
 
 def _rate(rate: Mapping[str, Any]) -> str:
     group = f"#{rate['rank_group']} " if rate["rank_group"] else ""
-    return (f"({rate['pool']})" if rate["pool"] > 1 else "") + group + figure(rate["mean_win_rate"])
+    pool = f"({rate['pool']})" if rate["pool"] > 1 else ""
+    return pool + group + figure(rate["mean_win_rate"])
 
 
 def _win_rate_notes(rates: pl.DataFrame) -> list[Line]:

@@ -66,7 +66,7 @@ def columns(head: Sequence[Cells], body: Sequence[Cells], left: int = 1, trailin
     lines = []
     for number, (cells, style) in enumerate(rows):
         if cell_len(cells[0]) > widths[0]:
-            lines += [Line(part, style) for part in textwrap.wrap(cells[0], WIDTH)]
+            lines += [Line(part, style) for part in _wrapped(cells[0])]
             cells = ["", *cells[1:]]
         padded = []
         for place, (cell, width) in enumerate(zip(cells, widths, strict=True)):
@@ -80,8 +80,16 @@ def columns(head: Sequence[Cells], body: Sequence[Cells], left: int = 1, trailin
 
 def note(text: str, mark: str = "", style: str = "dim") -> list[Line]:
     first = f"{mark} " if mark else ""
-    wrapped = textwrap.wrap(one_line(text), WIDTH, initial_indent=first, subsequent_indent="  ", break_on_hyphens=False)
-    return [Line(each, style) for each in wrapped]
+    return [Line(each, style) for each in _wrapped(first + one_line(text))]
+
+
+def _wrapped(text: str) -> list[str]:
+    """Some characters take two columns, which `textwrap` does not know."""
+    for width in range(WIDTH, 0, -10):
+        lines = textwrap.wrap(text, width, subsequent_indent="  ", break_on_hyphens=False)
+        if all(cell_len(line) <= WIDTH for line in lines):
+            break
+    return lines
 
 
 def short_names(names: Mapping[Key, str], room: int) -> dict[Key, str]:
