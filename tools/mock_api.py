@@ -22,6 +22,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
@@ -249,6 +250,16 @@ def serving_apart(**settings: object) -> Iterator[str]:
 def stats_at(url: str) -> Json:
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/stats") as reply:
         return dict(json.load(reply))
+
+
+def write_quiz(data_dir: Path, questions: int, padding: int = 0) -> list[str]:
+    """Writes made-up questions as MMLU's files, and gives the options that run them. The right answer is always B."""
+    for split, numbers in (("dev", range(-5, 0)), ("val", ()), ("test", range(questions))):
+        path = data_dir / "mmlu" / "data" / split / f"anatomy_{split}.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w") as file:
+            file.writelines(f"What is item {n} ?{' Think.' * padding},bone,nerve,vein,skin,B\n" for n in numbers)
+    return ["-s", "mmlu:subject=anatomy", "--data-dir", str(data_dir), "-n", str(questions)]
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # Half of the second that a crash may lose is left for the write itself.
 _COMMIT_SECONDS = 0.5
-_MOST_DEATHS = 4
+_MOST_DEATHS = 3
 # A slow block leaves a small part at each commit. From this many, they are merged when it ends.
 _PARTS_TO_MERGE = 4
 _ROWS_AT_ONCE = 16

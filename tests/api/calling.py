@@ -35,8 +35,8 @@ def questions(count, **settings):
     return [Request(f"Question {number} ?", **{"max_tokens": 5, **settings}) for number in range(count)]
 
 
-def ask(mock, requests, callers=1, max_cost=None, **settings):
-    model = resolve_model("openai:m", {"base_url": getattr(mock, "url", mock), **settings})
+def ask(mock, requests, callers=1, max_cost=None, target="m", **settings):
+    model = resolve_model(f"openai:{target}", {"base_url": getattr(mock, "url", mock), **settings})
     ledger = Ledger({model.id: (model.quota, model.settings.rpm, model.settings.tpm)}, max_cost)
     results = {}
 

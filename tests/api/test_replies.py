@@ -103,6 +103,13 @@ def test_a_model_that_reasons_unseen_is_found_out_once(serve):
     assert ask(mock, questions(1), reasoning_tokens=0).only.reasoning_unfinished
 
 
+def test_a_400_for_too_few_tokens_to_reason_earns_the_allowance(serve):
+    said = "Could not finish the message because max_tokens or model output limit was reached."
+    mock = serve(intercept=lambda call: error(400, said) if call.body["max_tokens"] < 16 else None)
+    assert ask(mock, questions(2), concurrency=1).answered == 2
+    assert [call.body["max_tokens"] for call in mock.calls] == [5, 4101, 4101]
+
+
 @pytest.mark.parametrize(
     ("choice", "text", "reasoning", "logprob"),
     [
@@ -172,7 +179,10 @@ def test_echo_scores_the_prompt_and_finds_the_answers_tokens(serve):
     def needs_a_token(call):
         return error(400, "max_tokens must be at least 1") if call.body["max_tokens"] == 0 else None
 
-    for mock in (serve(), serve(intercept=needs_a_token)):
+    def counts_an_unlisted_token(call, reply):
+        reply["usage"]["completion_tokens"] = 1
+
+    for mock in (serve(), serve(intercept=needs_a_token), serve(edit=counts_an_unlisted_token)):
         completion = ask(mock, [CHOICE], api="completions").only
         assert (completion.tokens, completion.answer_tokens) == (["The", " sky", " is", " very", " blue"], 2)
         assert completion.logprobs[0] is None
@@ -206,14 +216,17 @@ def test_a_start_token_and_split_characters_do_not_move_the_answer(tokens):
     [
         {"text": " a", "logprobs": {"tokens": [" a"], "token_logprobs": [-1.0]}},
         {"text": "", "logprobs": {"tokens": [], "token_logprobs": []}},
+        {"text": " a long reply?", "logprobs": {"tokens": [" a", " long", " reply?"], "token_logprobs": [-1.0] * 3}},
         {"logprobs": None},
-        {"logprobs": {"tokens": ["Question", " 0", " ?"], "token_logprobs": [0.0, 0.0, 0.0]}},
-        {"logprobs": {"tokens": ["Question", " 0", " ?"], "token_logprobs": [None, -1.0, None]}},
+        {"token_logprobs": [0.0, 0.0, 0.0]},
+        {"token_logprobs": [None, -1.0, None]},
     ],
 )
 def test_a_server_that_cannot_echo_is_not_scored_nor_paid_for_long(serve, spoiled):
     def spoil(call, reply):
-        reply["choices"][0] |= spoiled if call.body.get("echo") else {}
+        [choice] = reply["choices"]
+        if call.body.get("echo"):
+            (choice["logprobs"] if "token_logprobs" in spoiled else choice).update(spoiled)
 
     mock = serve(edit=spoil)
     asked = ask(mock, [*questions(30, echo=True, answer_start=11), LINE], api="completions", concurrency=1)

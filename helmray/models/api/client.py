@@ -149,7 +149,7 @@ class Client:
                 raise
             return
         try:
-            completions = [self._read(choice, request, used) for choice in reply["choices"]]
+            completions = [self._read(choice, request, used, body) for choice in reply["choices"]]
         except (TypeError, KeyError, AttributeError, ValueError) as error:
             raise Fault(f"the reply is not in OpenAI's form ({first_line(error)})") from None
         if request.answer_start is not None and len(completions[0].tokens) < 2 and errand.seconds == 0:
@@ -169,11 +169,11 @@ class Client:
         errand.seconds += seconds
         errand.version = reply["model"] if isinstance(reply.get("model"), str) else None
 
-    def _read(self, choice: Any, request: Request, used: Tokens) -> Completion:
+    def _read(self, choice: Any, request: Request, used: Tokens, body: Body) -> Completion:
         if not request.echo:
             return read_generated(choice, request, used)
         try:
-            completion = read_echoed(choice, request, used)
+            completion = read_echoed(choice, request, used, output_limit(body))
         except NoEcho as fault:
             self._echoes_missed, self._no_echo = self._echoes_missed + 1, str(fault)
             raise

@@ -27,6 +27,8 @@ _UNSUPPORTED = re.compile(
     re.IGNORECASE,
 )
 _TOO_LONG = re.compile(r"context|too (large|long)|exceed", re.IGNORECASE)
+# How OpenAI answers where the limit is too low for any reasoning.
+_OUT_OF_TOKENS = re.compile(r"output limit was reached|try again with higher max_tokens", re.IGNORECASE)
 # OpenAI takes no more.
 _MOST_STOPS = 4
 
@@ -72,8 +74,10 @@ class Dialect:
 
     def learn(self, fault: Rejected, body: Body) -> None:
         """Takes note of a refusal that is about one setting. Raises Fatal if the run cannot do without that."""
-        name = _refused_setting(fault, body)
-        if name is None:
+        if _OUT_OF_TOKENS.search(str(fault)):
+            self.notice_reasoning()
+            return
+        if (name := _refused_setting(fault, body)) is None:
             return
         if name in self._settings.extra_body or name == "reasoning_effort":
             raise Fatal(f"the server refuses {name}. Change it in the model's settings. {fault}")

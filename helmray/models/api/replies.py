@@ -1,6 +1,7 @@
 """Reads a server's JSON as completions: the answer apart from the reasoning, and only the tokens that wrote it."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ _OPEN, _CLOSE = "<think>", "</think>"
 _FINISH: dict[object, FinishReason] = {"stop": "stop", "length": "length", "eos": "endoftext"}
 # OpenAI's mark for a token whose log-probability it does not give.
 _NOT_GIVEN = -9999.0
+# An echo is recognised by the last few of the prompt's ASCII letters and digits.
+_NOT_SPELLED = re.compile(r"bytes:|\\x[0-9a-f]{2}|<0x[0-9A-F]{2}>|<\|\w+\|>|</?s>|[^A-Za-z0-9]")
+_TAIL = 8
 
 
 class NoEcho(Fault):
@@ -69,26 +73,26 @@ def read_generated(choice: Json, request: Request, used: Tokens) -> Completion:
     return Completion(text, tokens[kept], known, math.fsum(known), finish, reasoning=reasoning)
 
 
-def read_echoed(choice: Json, request: Request, used: Tokens) -> Completion:
+def read_echoed(choice: Json, request: Request, used: Tokens, max_tokens: int = 0) -> Completion:
     """Tokens are matched to the text from its end, since a server may put a start token before it."""
     tokens, logprobs = _logprobs(choice)
-    end = len(tokens) - (used.completion or 0)
-    text = choice.get("text") or ""
-    if used.completion is None and request.token_ids is None and text.startswith(request.prompt):
-        end -= _covering(tokens, len(text) - len(request.prompt))
-    tokens, logprobs = tokens[: max(0, end)], logprobs[: max(0, end)]
     if request.token_ids is not None:
-        covered = len(tokens) >= len(request.token_ids)
+        end = len(request.token_ids)
+        is_echo = len(tokens) >= end and len(tokens) > (used.completion or 0)
     else:
-        # Tokens' texts seldom spell a prompt exactly: spaces are marked or dropped, and characters are split.
-        covered = 2 * sum(map(_length, tokens)) >= sum(each.isascii() for each in "".join(request.prompt.split()))
-        covered &= bool(tokens) and (request.prompt.strip()[-1:] in text or not text)
-    if not covered:
+        _, echoed, added = _text(choice.get("text") or "").partition(request.prompt)
+        # Asked for no tokens, vLLM still counts one, which it does not list.
+        written = (used.completion or _covering(tokens, len(added))) if added or max_tokens else 0
+        end = max(0, len(tokens) - written)
+        # Tokens seldom spell a prompt exactly: spaces are marked or dropped, and characters are split.
+        spelled, wanted = (_NOT_SPELLED.sub("", text) for text in ("".join(tokens[:end]), request.prompt))
+        is_echo = end > 0 and 2 * len(spelled) >= len(wanted) and spelled.endswith(wanted[-_TAIL:])
+        is_echo &= bool(wanted or echoed)
+    if not is_echo:
         raise NoEcho("the server ignores `echo`: it gave no log-probabilities for the prompt")
 
-    answer = (
-        None if request.answer_start is None else max(1, _covering(tokens, len(request.prompt) - request.answer_start))
-    )
+    tokens, logprobs, start = tokens[:end], logprobs[:end], request.answer_start
+    answer = None if start is None else max(1, _covering(tokens, len(request.prompt) - start))
     scored = logprobs[1:]
     if None in scored[-(answer or 0) :] or (scored and not any(scored)):
         raise NoEcho("the server's log-probabilities for the prompt are missing or all zero")

@@ -1,0 +1,68 @@
+"""A server that helmray's authors did not write: `transformers serve`."""
+
+import importlib.util
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from helmray.models.model import get_backend
+from helmray.models.resolve import resolve_model
+from helmray.records import Request
+from tests.api.calling import ask
+from tests.shared import SMOLLM, absent, model_file
+
+REQUESTS = [
+    Request("What is the capital of France?", max_tokens=12),
+    Request("Question: Which is a fruit?\nA. Stone\nB. Apple\nAnswer:", max_tokens=1),
+    Request("List three colours, one on each line.", max_tokens=16, stop_sequences=("\n",)),
+    Request("Once upon a time, there was a", max_tokens=12, stop_sequences=(".", ",")),
+]
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    model_file(SMOLLM, "model.safetensors")
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
+        absent("`transformers serve` needs fastapi and uvicorn")
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", SMOLLM, "--dtype", "float32"]
+    command += ["--device", "cpu", "--host", "127.0.0.1", "--port", str(port)]
+    log = tmp_path_factory.mktemp("server") / "log"
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
+        try:
+            while not is_listening(port):
+                assert server.poll() is None, log.read_text()
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            server.kill()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.mark.parametrize(
+    ("remote", "local"),
+    [({"system_prompt": "Be brief."}, "system_prompt=Be brief."), ({"api": "completions"}, "chat_template=off")],
+    ids=["chat", "completions"],
+)
+def test_greedy_answers_agree_with_the_local_engine(url, remote, local):
+    engine = get_backend("hf").load(resolve_model(f"hf:{SMOLLM},{local}"), "cpu", 1)
+    expected = [response.completions[0].text for response in engine.answer(REQUESTS)]
+    asked = ask(url, REQUESTS, target=SMOLLM, **remote)
+    assert asked.answered == len(REQUESTS), asked
+    assert [response.completions[0].text for response in asked.results] == expected
+    assert sum(map(bool, expected)) >= 3
+    assert all(SMOLLM in response.model_version and response.prompt_tokens for response in asked.results)
+
+
+def test_its_missing_echo_is_noticed(url):
+    asked = ask(url, [Request("The sky is blue", echo=True, answer_start=10)], target=SMOLLM, api="completions")
+    assert "ignores `echo`" in asked.errors[0]

@@ -1,0 +1,185 @@
+"""Measures API runs against the loopback mock, at the server: shares of a quota, the top rate, and the cost of a crash.
+
+    python tools/peers.py helm lm-eval          # once, and `make models` for GPT-2's tokenizer
+    python tools/benchmark_api.py               # quota, speed and crash: under four minutes
+    python tools/benchmark_api.py scale --requests 1000000
+
+A rate is answers over the time from the first request to the last answer. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import peers
+import psutil
+from mock_api import Json, serving_apart, stats_at, write_quiz
+
+LATENCY = 0.2
+RPM = 1200
+# Makes a prompt of about 255 tokens.
+PADDING = 8
+HELM_THREADS, LM_EVAL_CONCURRENCY = (64, 128), (256, 512)
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    least: float | None = None
+    most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
+
+
+def helmray(folder: Path, models: Sequence[str], requests: int, command: str = "run") -> list[str]:
+    quiz = write_quiz(folder / "data", requests, PADDING)
+    return [sys.executable, "-m", "helmray", command, "--models-to-run", *models, *quiz, "-o", str(folder / "results")]
+
+
+def complete(command: Sequence[str | Path], folder: Path) -> None:
+    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if finished.returncode:
+        sys.exit(f"{command[0]} failed:\n{finished.stdout[-2000:]}{finished.stderr[-2000:]}")
+
+
+def rate(stats: Json, requests: int) -> float:
+    if stats["answered"] < requests:
+        sys.exit(f"Only {stats['answered']} of {requests} requests were answered.")
+    return float(stats["answered"] / stats["seconds"])
+
+
+def quota(folder: Path, requests: int = 600) -> Iterator[Figure]:
+    """Each case has a server of its own, and they run side by side."""
+    cases = {"stated, 1 actor": f",rpm={RPM}", "stated, 4 actors": f",rpm={RPM},replicas=4", "unstated": ""}
+    with ExitStack() as stack:
+        urls = {name: stack.enter_context(serving_apart(latency=LATENCY, rpm=RPM)) for name in cases}
+        models = [f"openai:m{number},base_url={urls[name]}{cases[name]}" for number, name in enumerate(cases)]
+        complete(helmray(folder, models, requests), folder)
+        for name, url in urls.items():
+            stats, stated = stats_at(url), bool(cases[name])
+            yield Figure(f"share of the quota, {name}", rate(stats, requests) * 60 / RPM, 0.95 if stated else 0.85)
+            refused = stats["statuses"].get("429", 0) / sum(stats["statuses"].values())
+            yield Figure(f"share refused, {name}", refused, most=0.01 if stated else None)
+
+
+def speed(folder: Path, requests: int = 4000) -> Iterator[Figure]:
+    """The peers run with their caches off, and each at the better of two settings. helmray stores every response."""
+    best = dict.fromkeys(("helmray", "crfm-helm", "lm-eval"), 0.0)
+    contenders = [
+        *(("helmray", _ours, each, requests) for each in (None, 512)),
+        # HELM's rate is steady from its first second, and it is slow.
+        *(("crfm-helm", _helm, each, requests // 4) for each in HELM_THREADS),
+        *(("lm-eval", _lm_eval, each, requests) for each in LM_EVAL_CONCURRENCY),
+    ]
+    for name, command, concurrency, count in contenders:
+        own = Path(tempfile.mkdtemp(dir=folder))
+        with serving_apart(latency=LATENCY) as url:
+            complete(command(own, url, count, concurrency), own)
+            measured = rate(stats_at(url), count)
+        best[name] = max(best[name], measured)
+        yield Figure(f"requests a second, {name} at concurrency {concurrency or 'unstated'}", measured)
+    yield Figure("helmray / crfm-helm", best["helmray"] / best["crfm-helm"], least=4)
+    yield Figure("helmray / lm-eval", best["helmray"] / best["lm-eval"], least=0.9)
+
+
+def _ours(folder: Path, url: str, requests: int, concurrency: int | None) -> Sequence[str | Path]:
+    return helmray(folder, [f"openai:m,base_url={url}" + f",concurrency={concurrency}" * bool(concurrency)], requests)
+
+
+def _helm(folder: Path, url: str, requests: int, threads: int | None) -> Sequence[str | Path]:
+    write_quiz(folder / "benchmark_output" / "scenarios", requests, PADDING)
+    client = {"class_name": "helm.clients.openai_client.OpenAIClient", "args": {"base_url": url, "api_key": "none"}}
+    names = {"name": "mock/m", "model_name": "mock/m", "tokenizer_name": "huggingface/gpt2"}
+    deployment = {**names, "max_sequence_length": 4096, "client_spec": client}
+    (folder / "prod_env").mkdir()
+    (folder / "prod_env" / "model_deployments.yaml").write_text(json.dumps({"model_deployments": [deployment]}))
+    options = f"--suite s --disable-cache --exit-on-error -m {requests} -n {threads}"
+    return [peers.environment("helm") / "helm-run", "-r", "mmlu:subject=anatomy,model=mock/m", *options.split()]
+
+
+def _lm_eval(folder: Path, url: str, requests: int, concurrency: int | None) -> Sequence[str | Path]:
+    """It is handed the finished prompts."""
+    prompts = folder / "prompts.jsonl"
+    complete([*helmray(folder, [f"openai:m,base_url={url}"], requests, "plan"), "--prompts", prompts], folder)
+    data = {"dataset_path": "json", "dataset_kwargs": {"data_files": {"test": str(prompts)}}, "test_split": "test"}
+    asking = {"output_type": "generate_until", "generation_kwargs": {"max_gen_toks": 1, "until": ["\n"]}}
+    scoring = {"doc_to_text": "prompt", "doc_to_target": "B", "metric_list": [{"metric": "exact_match"}]}
+    (folder / "quiz.yaml").write_text(json.dumps({"task": "quiz", **data, **asking, **scoring}))
+    model = f"model=m,base_url={url}/chat/completions,num_concurrent={concurrency}"
+    options = f"--model local-chat-completions --model_args {model} --apply_chat_template --tasks quiz --include_path ."
+    return [peers.environment("lm-eval") / "lm_eval", *options.split()]
+
+
+def crash(folder: Path, requests: int = 1000, concurrency: int = 32) -> Iterator[Figure]:
+    """`kill -9` half-way, with 5% server errors, and then the same command."""
+    with serving_apart(latency=LATENCY, errors=0.05) as url:
+        command = _ours(folder, url, requests, concurrency)
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as driver:
+            while (stats := stats_at(url))["answered"] < requests / 2 and driver.poll() is None:
+                time.sleep(0.05)
+            driver.kill()
+        complete(command, folder)
+        allowed = concurrency + stats["answered"] / stats["seconds"]
+        yield Figure("requests paid twice (in flight, plus one second's)", stats_at(url)["repeated"], most=allowed)
+
+
+def scale(folder: Path, requests: int = 100_000) -> Iterator[Figure]:
+    """Whether a long run slows down, and what its driver holds."""
+    with serving_apart(latency=LATENCY) as url:
+        marks, peak = [], 0
+        with subprocess.Popen(_ours(folder, url, requests, None), stdout=subprocess.DEVNULL) as driver:
+            while driver.poll() is None:
+                with suppress(psutil.NoSuchProcess):
+                    peak = max(peak, psutil.Process(driver.pid).memory_info().rss)
+                if 0 < (answered := stats_at(url)["answered"]) < requests:
+                    marks.append((time.monotonic(), answered))
+                time.sleep(0.25)
+        if driver.returncode:
+            sys.exit("helmray failed.")
+        yield Figure("requests a second", rate(stats_at(url), requests))
+    fifth = len(marks) // 5
+    early, late = ((marks[b][1] - marks[a][1]) / (marks[b][0] - marks[a][0]) for a, b in ((0, fifth), (-1 - fifth, -1)))
+    yield Figure("rate in the last fifth / in the first", late / early, least=0.8)
+    yield Figure("the driver's peak memory, MB", peak / 1e6, most=2000)
+
+
+PARTS = {"quota": quota, "speed": speed, "crash": crash, "scale": scale}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--requests", type=int, help="in place of each part's own number")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "OPENAI_API_KEY": "none"}
+    import ray
+
+    # One cluster for all runs saves its start-up, which no figure includes.
+    cluster = ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
+    os.environ["RAY_ADDRESS"] = cluster.address_info["gcs_address"]
+    all_met = True
+    for name in arguments.parts or ("quota", "speed", "crash"):
+        with tempfile.TemporaryDirectory() as folder:
+            for figure in PARTS[name](Path(folder), *filter(None, [arguments.requests])):
+                bounds = {"at least": figure.least, "at most": figure.most}
+                target = "".join(f"{words} {bound:.4g}" for words, bound in bounds.items() if bound is not None)
+                print(f"{figure.name:58}{figure.value:10.3f}  {target}{'' if figure.met else '  MISSED'}", flush=True)
+                all_met &= figure.met
+    sys.exit(0 if all_met else 1)
+
+
+if __name__ == "__main__":
+    main()
