@@ -78,7 +78,8 @@ class Folder:
         except (OSError, HTTPError) as error:
             raise BadRun(f"{self}/{name} could not be read: {first_line(error)}") from None
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
-            cause = f"it lacks the field {error}" if isinstance(error, KeyError) else first_line(error)
+            causes = {KeyError: f"it lacks the field {error}", ValueError: str(error)}
+            cause = causes.get(type(error), f"a value has another form ({first_line(error)})")
             raise BadRun(f"{self}/{name} is not one of HELM's: {cause}.") from None
 
     def _open(self, name: str, stack: ExitStack) -> IO[bytes] | None:

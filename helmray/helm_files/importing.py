@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
 
 from helmray.data import DataFolder
 from helmray.data.folder import expecting_format
 from helmray.digests import code_fingerprint, digest
-from helmray.errors import HelmrayError, first_line
+from helmray.errors import HelmrayError
 from helmray.helm_files.folders import INSTANCE_STATS, SPEC, STATE, STATS, BadRun, Folder
 from helmray.helm_files.recording import Recording
 from helmray.helm_files.run_specs import Described, describe_run, model_in_name
@@ -148,10 +147,7 @@ class _Importer:
                 started=recording.finished,
             )
             run = replace(run, plan_id=self._plan_id(run, described, recording, window))
-            try:
-                self._store(run, recording)
-            except (pa.ArrowException, OverflowError) as error:
-                raise BadRun(f"{folder}/{STATE} is not one of HELM's: {first_line(error)}.") from None
+            self._store(run, recording)
         self.unanswered += recording.num_requests - recording.num_answers
         if described.lacking:
             self._once(f"{run.scenario} is scored without {', '.join(described.lacking)}, which helmray lacks.")

@@ -96,6 +96,10 @@ def describe_run(spec: Mapping[str, Any]) -> Described:
     if not name or not isinstance(name, str):
         raise ValueError("it names no model")
     model = lookup(name)
+    if function in registry.functions():  # HELM's name leaves out this one argument.
+        asked_for = registry.parameters(function).get("max_tokens")
+        if asked_for and settings.get("max_tokens", asked_for.default) != asked_for.default:
+            options["max_tokens"] = str(settings["max_tokens"])
     task, place = _place(function, _without_model(options, model))
     adapter = _adapter(settings) if settings else task.adapter if task else Adapter()
     asked = list(dict.fromkeys(_asked_scorers(spec)))

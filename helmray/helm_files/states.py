@@ -57,9 +57,9 @@ def read_query(
         raise ValueError(f'a request has the unknown mode "{state["request_mode"]}"')
     request = Request(
         prompt,
-        max_tokens=int(sent.get("max_tokens", 100)),
+        max_tokens=_whole(sent.get("max_tokens", 100)),
         temperature=float(sent.get("temperature", 1.0)),
-        num_completions=int(sent.get("num_completions", 1)),
+        num_completions=_whole(sent.get("num_completions", 1)),
         stop_sequences=tuple(map(_text, sent.get("stop_sequences") or ())),
         echo=echo,
         answer_start=start,
@@ -68,14 +68,14 @@ def read_query(
     return Query(
         instance,
         request,
-        int(state["train_trial_index"]),
-        None if index is None else int(index),
+        _whole(state["train_trial_index"]),
+        None if index is None else _whole(index),
         state.get("request_mode"),
         # The first releases had another name for the one, and had no field for the other.
-        num_examples=int(state.get("num_train_instances", state.get("num_in_context_examples", 0))),
+        num_examples=_whole(state.get("num_train_instances", state.get("num_in_context_examples", 0))),
         truncated=bool(state.get("prompt_truncated", state.get("input_truncated"))),
         num_prompt_tokens=_count(prompt, instance, ruler) if ruler.has_tokenizer else len(echoed) or None,
-        num_conditioning_tokens=int(state.get("num_conditioning_tokens", 0)),
+        num_conditioning_tokens=_whole(state.get("num_conditioning_tokens", 0)),
     )
 
 
@@ -86,7 +86,7 @@ def read_result(state: Mapping[str, Any]) -> Response | Failure:
         return Failure(str(result.get("error") or "HELM recorded no answer"))
     seconds, size = result.get("request_time"), 1
     if result.get("batch_size") is not None:
-        seconds, size = result.get("batch_request_time", seconds), int(result["batch_size"])
+        seconds, size = result.get("batch_request_time", seconds), _whole(result["batch_size"])
     echo = bool(state["request"].get("echo_prompt"))
     completions = [_completion(each, echo) for each in result["completions"]]
     return Response(completions, None if seconds is None else float(seconds), size)
@@ -108,7 +108,9 @@ def tokens_covering(tokens: Sequence[str], ending: str) -> int:
     while left > 0 and count < len(tokens):
         count += 1
         left -= _size(tokens[-count])
-    return max(1, count + (count < len(tokens) and tokens[-count - 1] in (" ", "\u2581")))
+    spaces = (" ", "\u2581")
+    space_apart = 0 < count < len(tokens) and tokens[-count - 1] in spaces and not tokens[-count].startswith(spaces)
+    return max(1, count + space_apart)
 
 
 def _size(text: str) -> int:
@@ -152,3 +154,9 @@ def _text(value: Any) -> str:
         raise ValueError(f"it has {type(value).__name__} where HELM writes text")
     # Half a surrogate pair is valid in JSON, but no tokenizer or Parquet file takes it.
     return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _whole(value: Any) -> int:
+    if not isinstance(value, int | float) or not 0 <= value < 2**31:
+        raise ValueError(f"it has {value!r:.20} where HELM writes a count")
+    return int(value)
