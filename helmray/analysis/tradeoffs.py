@@ -1,7 +1,8 @@
 """Trade-offs between the seven metrics, and the paper's seven targeted evaluations."""
 
-from collections.abc import Sequence
-from typing import get_args
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, get_args
 
 import polars as pl
 
@@ -108,10 +109,8 @@ def targeted(store: Store, runs: Sequence[Run] | None = None) -> pl.DataFrame:
     """
     known = {name: each.evaluation for name, each in scenarios().items() if each.evaluation and each.kind != "extra"}
     rows = []
-    for chosen in cell_runs(run for run in (store.runs.all() if runs is None else runs) if run.scenario in known):
-        run = chosen[0]
-        means = cell_means([with_metrics(store, chosen)]).filter(pl.col("perturbation").is_null())
-        found = {mean["metric"]: mean for mean in means.iter_rows(named=True)}
+    cells = cell_runs(run for run in (store.runs.all() if runs is None else runs) if run.scenario in known)
+    for run, found in _means_by_metric(store, cells):
         marks: dict[str, str | None] = {"model": run.model, "source": run.source, "variant": run.variant or None}
         marks |= {"evaluation": known[run.scenario], "scenario": run.scenario, "contamination": contamination(run)}
         stand_in = "exact_match" if run.main_metric == "quasi_exact_match" and run.main_metric not in found else None
@@ -120,6 +119,17 @@ def targeted(store: Store, runs: Sequence[Run] | None = None) -> pl.DataFrame:
                 rows.append(found[name] | marks | {"lower_is_better": describe(name).lower_is_better})
     order = pl.col("evaluation").cast(pl.Enum(EVALUATIONS))
     return pl.DataFrame(rows, TARGETED).sort(order, "scenario", *MODEL, maintain_order=True)
+
+
+def _means_by_metric(store: Store, cells: Sequence[Sequence[Run]]) -> Iterator[tuple[Run, dict[str, dict[str, Any]]]]:
+    """Each cell's first run and its means on the originals. A query for each cell would be slow."""
+    for _, group in groupby(cells, key=lambda runs: runs[0].model):
+        own = list(group)
+        found: list[dict[str, dict[str, Any]]] = [{} for _ in own]
+        means = cell_means([with_metrics(store, runs) for runs in own]).filter(pl.col("perturbation").is_null())
+        for mean in means.iter_rows(named=True):
+            found[mean["cell"]][mean["metric"]] = mean
+        yield from zip((runs[0] for runs in own), found, strict=True)
 
 
 def _figures(headline: pl.DataFrame) -> pl.DataFrame:
