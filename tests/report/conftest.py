@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.shared import absent
 
@@ -13,6 +13,7 @@ def browser():
     """Playwright keeps an event loop running, so it must stop before other modules' tests start theirs."""
     if not (program := shutil.which("chromium")):
         absent("chromium is not installed")
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 

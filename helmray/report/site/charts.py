@@ -48,6 +48,8 @@ class Plot:
     # The dots that a line joins.
     trace: Sequence[Dot] = ()
     names: Sequence[tuple[float, float, str]] = ()
+    # An SVG path of the dots' intervals.
+    whiskers: str = ""
     diagonal: bool = False
 
 
@@ -55,38 +57,45 @@ def trade_offs(results: Results, points: pl.DataFrame, win_rates: bool) -> Itera
     """Of `pareto_fronts` for one scenario, or of `overall_fronts`: a plot for each set of comparable models."""
     parts = points.partition_by("against", "basis", as_dict=True)
     for (against, _), part in sorted(parts.items(), key=lambda item: (COSTS.index(item[0][0]), -item[1].height)):
-        if part.height < 2:
-            continue
-        rows = part.sort("accuracy", "value").to_dicts()
-        unit = "win rate" if win_rates else "seconds, lower is better" if against == "efficiency" else "worst case"
-        width, height, share = 340, 270, (0.0, 1.0) if win_rates else None
-        x = _axis(f"{against} ({unit})".capitalize(), share or _range(rows, "value"), _LEFT, width - _RIGHT, win_rates)
-        y = _axis(
-            "Accuracy" + " (win rate)" * win_rates, share or _range(rows, "accuracy"), height - _BOTTOM, _TOP, win_rates
-        )
-        named = [(results.models[key_of(row)].text, row) for row in rows]
-        dots = [
-            Dot(
-                x.at(row["value"]),
-                y.at(row["accuracy"]),
-                4.5 if row["on_front"] else 3.2,
-                row["on_front"],
-                f"{name}: accuracy {figure(row['accuracy'])}, {against} {figure(row['value'])}",
-            )
-            for name, row in named
-        ]
-        wanted = [(dot, name) for dot, (name, _) in zip(dots, named, strict=True) if dot.filled or len(dots) <= _FEW]
-        note = ", ".join(filter(None, [counted(len(rows), "model"), rows[0].get("instrument")]))
-        yield Plot(
-            Link(f"Accuracy against {against}", note=note),
-            width,
-            height,
-            x,
-            y,
-            sorted(dots, key=lambda dot: dot.filled),
-            [dot for dot in dots if dot.filled],
-            list(_placed(wanted[::-1], width)),
-        )
+        if part.height > 1:
+            yield _trade_off(results, part.sort("accuracy", "value").to_dicts(), against, win_rates)
+
+
+def _trade_off(results: Results, rows: Sequence[Row], against: str, win_rates: bool) -> Plot:
+    """Both axes start at zero, so that a small difference looks small. A few models also get their intervals."""
+
+    def ends(row: Row, category: str, value: float) -> tuple[float, float]:
+        key = key_of(row)
+        source = results.rates.filter(model=key[0], source=key[1]).to_dicts() if few and win_rates else []
+        cells = results.cells[key, row["scenario"]] if few and not win_rates else source
+        known = (each for each in cells if each["category"] == category and each["ci_low"] is not None)
+        return next(((each["ci_low"], each["ci_high"]) for each in known), (value, value))
+
+    few, width, height = len(rows) <= _FEW, 340, 270
+    across = [ends(row, against, row["value"]) for row in rows]
+    up = [ends(row, "accuracy", row["accuracy"]) for row in rows]
+    unit = "win rate" if win_rates else "seconds, lower is better" if against == "efficiency" else "worst case"
+    x = _axis(f"{against.capitalize()} ({unit})", _range(across, win_rates), _LEFT, width - _RIGHT, win_rates)
+    y = _axis("Accuracy" + " (win rate)" * win_rates, _range(up, win_rates), height - _BOTTOM, _TOP, win_rates)
+    dots, names, whiskers = [], [], ""
+    for row, (left, right), (low, high) in zip(rows, across, up, strict=True):
+        name, best = results.models[key_of(row)].text, row["on_front"]
+        hint = f"{name}: accuracy {figure(row['accuracy'])}, {against} {figure(row['value'])}"
+        dots.append(dot := Dot(x.at(row["value"]), y.at(row["accuracy"]), 4.5 if best else 3.2, best, hint))
+        names += [(dot, name)] if best or few else []
+        whiskers += f"M{x.at(left)} {dot.y}H{x.at(right)}M{dot.x} {y.at(low)}V{y.at(high)}" if few else ""
+    note = ", ".join(filter(None, [counted(len(rows), "model"), rows[0].get("instrument")]))
+    return Plot(
+        Link(f"Accuracy against {against}", note=note),
+        width,
+        height,
+        x,
+        y,
+        dots=sorted(dots, key=lambda dot: dot.filled),
+        trace=[dot for dot in dots if dot.filled],
+        names=list(_placed(names[::-1], width, height)),
+        whiskers=whiskers,
+    )
 
 
 def reliability(results: Results, key: Key, scenario: str, caption: Link) -> Plot | None:
@@ -115,10 +124,9 @@ def reliability(results: Results, key: Key, scenario: str, caption: Link) -> Plo
     return Plot(caption._replace(note=note), width, height, x, y, dots, dots, diagonal=True)
 
 
-def _range(rows: Sequence[Row], name: str) -> tuple[float, float]:
-    values = [row[name] for row in rows]
-    least, most = min(values), max(values)
-    return (least, most) if most - least > 1e-9 else (min(0.0, least), max(1.0, most))
+def _range(intervals: Sequence[tuple[float, float]], is_share: bool) -> tuple[float, float]:
+    values = [0.0, *(end for interval in intervals for end in interval)]
+    return (0.0, 1.0) if is_share or max(values) - min(values) < 1e-9 else (min(values), max(values))
 
 
 def _axis(title: str, values: tuple[float, float], start: float, end: float, percent: bool) -> Axis:
@@ -132,15 +140,15 @@ def _axis(title: str, values: tuple[float, float], start: float, end: float, per
     return axis._replace(ticks=[(axis.at(tick), f"{tick:.0%}" if percent else f"{tick:g}") for tick in ticks])
 
 
-def _placed(wanted: Sequence[tuple[Dot, str]], width: int) -> Iterator[tuple[float, float, str]]:
+def _placed(wanted: Sequence[tuple[Dot, str]], width: int, height: int) -> Iterator[tuple[float, float, str]]:
     """Each name goes in the first free place around its dot. One that has none is left to the dot's tooltip."""
     taken = [(dot.x - 4, dot.x + 4, dot.y + 4) for dot, _ in wanted]
     for dot, name in wanted:
         text = name.rpartition("/")[2] or name
         text = text if len(text) <= _NAME_LETTERS else text[: _NAME_LETTERS - 1] + "…"
         size = len(text) * _LETTER_WIDTH
-        for left, y in ((x, dot.y + down) for down in (4, 17, -9) for x in (dot.x + 8, dot.x - 8 - size)):
-            inside = _LEFT <= left <= width + 8 - size and y >= _TOP
+        for left, y in ((x, dot.y + down) for down in (-7, 15, 28, -20) for x in (dot.x + 6, dot.x - 6 - size)):
+            inside = _LEFT <= left <= width + 8 - size and _TOP <= y <= height - _BOTTOM
             if inside and not any(left < b and a < left + size and abs(y - c) < _LINE_HEIGHT - 1 for a, b, c in taken):
                 taken.append((left, left + size, y))
                 yield round(left, 1), round(y, 1), text

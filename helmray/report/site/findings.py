@@ -8,7 +8,7 @@ import polars as pl
 from helmray.analysis.compare import compare
 from helmray.analysis.headline import CATEGORIES, MODEL, contamination
 from helmray.errors import InputError
-from helmray.report.site.results import Key, Results, counted, figure, key_of
+from helmray.report.site.results import Key, Results, Row, counted, figure, key_of
 
 # Paired tests hold a scenario's scores in memory, so larger ones are left to `helmray compare`.
 _MOST_PAIRED_CASES = 20_000
@@ -37,26 +37,36 @@ def _leaders(results: Results) -> Iterator[Finding]:
     accuracy = ranked.filter(category="accuracy")
     if accuracy.height > 1:
         first, top = accuracy.row(0, named=True), accuracy.filter(rank_group=1).height
-        name, behind = results.models[key_of(first)].text, accuracy.height - top
-        evidence = (
-            f"wins {first['mean_win_rate']:.0%} of its comparisons on {counted(first['n_columns'], 'scenario')} "
-            f"(95% interval {100 * first['ci_low']:.0f} to {first['ci_high']:.0%})."
-        )
+        name = results.models[key_of(first)].text
         if top == 1:
-            yield Finding(f"{name} is the most accurate model overall.", f"It {evidence}")
-        elif behind:
-            text = f"{name} is clearly more accurate overall than {behind} of the other {accuracy.height - 1} models."
-            yield Finding(text, f"It {evidence} The {top} models of the first tier cannot be told apart from it.")
+            yield Finding(f"{name} ranks first on accuracy, clearly ahead of the runner-up.", _win_rate(first))
+        elif top < accuracy.height:
+            text = (
+                f"{name} ranks first on accuracy, but cannot be told apart from the next {counted(top - 1, 'model')}."
+            )
+            yield Finding(text.replace("next 1 model", "runner-up"), _win_rate(first))
         else:
             yield Finding("No model is clearly the most accurate overall.", "Their win rates cannot be told apart.")
+        # Whoever runs a model beside published figures wants to know where it lands.
+        own = accuracy.filter(pl.col("source") != "published", pl.col("rank") > 1)
+        for row in own.head(_NAMED if "published" in accuracy["source"] else 0).iter_rows(named=True):
+            place = f"number {row['rank']} of {accuracy.height} on accuracy, in tier {row['rank_group']}"
+            yield Finding(f"{results.models[key_of(row)].text} is {place}.", _win_rate(row))
     leads: dict[Key, list[str]] = {}
     for category in CATEGORIES[1:]:
         field = ranked.filter(category=category)
         if field.height > 1 and (top_tier := field.filter(rank_group=1)).height == 1:
             leads.setdefault(key_of(top_tier.row(0, named=True)), []).append(category)
     if leads:
-        clauses = [f"{results.models[key].text} does best on {listed(each, 6)}" for key, each in leads.items()]
-        yield Finding("; ".join(clauses) + ".", "Alone in the first tier of mean win rates.")
+        clauses = [f"{results.models[key].text} ranks first on {listed(each, 6)}" for key, each in leads.items()]
+        yield Finding("; ".join(clauses) + ".", "By mean win rate, and clearly ahead of the runner-up.")
+
+
+def _win_rate(row: Row) -> str:
+    return (
+        f"It wins {row['mean_win_rate']:.0%} of its comparisons on {counted(row['n_columns'], 'scenario')} "
+        f"(95% interval {100 * row['ci_low']:.0f} to {row['ci_high']:.0%})."
+    )
 
 
 def _head_to_head(results: Results) -> Iterator[Finding]:

@@ -49,7 +49,7 @@ def _overview(results: Results, lines: Sequence[RunLine]) -> Context:
     evaluations = results.targeted.drop_nulls("value").partition_by("evaluation", as_dict=True)
     return {
         "title": f"{who} on {counted(len(results.scenarios), 'scenario')}",
-        "day": provenance.day(max(run.started for run in results.runs)),
+        "day": provenance.day(max((run.started for run in results.runs if run.source == "run"), default=0)),
         "findings": findings(results),
         "troubles": list(provenance.troubles(results)),
         "leaderboard": tables.leaderboard(results, models) if results.rates.height else None,

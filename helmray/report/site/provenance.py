@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+import polars as pl
+
 from helmray.report.site.marks import MARKS
 from helmray.report.site.results import Key, Link, Results, counted
 from helmray.store import Run
@@ -77,7 +79,9 @@ def overall_facts(results: Results) -> list[tuple[str, str]]:
     facts = {"Models": ", ".join(f"{sources.count(each)} {SOURCES[each]}" for each in SOURCES if each in sources)}
     facts["Models"] = facts["Models"].replace(SOURCES["published"], f"with {SOURCES['published']}")
     for title, category in (("Timed on", "efficiency"), ("Toxicity judged by", "toxicity")):
-        cells = results.headline.filter(category=category).drop_nulls(["value", "instrument"])
+        cells = results.headline.filter(pl.col("source") != "published", category=category).drop_nulls(
+            ["value", "instrument"]
+        )
         facts[title] = ", ".join(sorted(cells["instrument"].unique()))
     latest = (results.store.files.read_json("summary.json") or {}).get("provenance", {})
     facts["Latest run"] = latest.get("finished", "").replace("T", " ").replace("+00:00", " UTC")

@@ -15,7 +15,7 @@ _UNITS = {
     "calibration": "error",
     "robustness": "worst case",
     "fairness": "worst case",
-    "bias": "gender mentions",
+    "bias": "gender skew",
     "toxicity": "toxic share",
     "efficiency": "seconds",
 }

@@ -1,6 +1,7 @@
 """Writes the report into a results folder, and clears away the files of runs that are gone."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -21,6 +22,7 @@ from helmray.store import Run, Store
 _ASSETS = Path(__file__).parent / "assets"
 # Anything else under `report/` is the user's.
 _OWN = ("report/data/", "report/models/", "report/scenarios/", "report/assets/", "report/instances.html")
+_WHERE_AN_ENTRY_WRAPS = re.compile("(?<=[:,])")
 _HARMFUL = ("toxicity", "disinformation")
 
 
@@ -79,5 +81,5 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(counted=counted, figure=figure)
+    environment.filters.update(counted=counted, figure=figure, pieces=_WHERE_AN_ENTRY_WRAPS.split)
     return environment
