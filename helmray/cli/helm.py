@@ -70,7 +70,7 @@ def import_helm(
         score_runs(store, done.runs, cluster)
     publish(store)
     if done.runs or done.published:
-        print_headline(read_table(store, "headline"))
+        print_headline(read_table(store, "headline"), read_table(store, "win_rates"))
     if done.unanswered:
         log.error(f"HELM recorded no answer to {done.unanswered:,} requests. Their cells are marked incomplete.")
     log.info(

@@ -58,7 +58,7 @@ def run(
             f"Interrupted. All finished work is kept in {settings.out}. To resume, run {again}."
         ) from None
     store, counts = Store.open(settings.out), summary.requests
-    print_headline(headline := read_table(store, "headline"))
+    print_headline(headline := read_table(store, "headline"), read_table(store, "win_rates"))
     print_reading(headline, scan_table(store, "metrics"))
     for name, model in summary.models.items():
         if model.usage and model.usage.calls:
