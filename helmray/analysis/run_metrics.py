@@ -227,7 +227,8 @@ class _Part:
         values[~np.isfinite(values)] = np.nan
         means = _mean(values[..., 1:]).T
         variance = _mean((means - _mean(means)) ** 2)
-        return _Estimates(names, values[..., 0], np.full(len(names), len(distinct)), variance)
+        counts = np.array([max(1, round(len(distinct) * describe(name).rests_on)) for name in names])
+        return _Estimates(names, values[..., 0], counts, variance)
 
 
 def _mean(values: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -127,7 +128,7 @@ _METRICS = [
     Metric("ece_10_bin", "Expected calibration error, over ten bins of equal mass.", lower_is_better=True),
     Metric("ece_1_bin", "The gap between mean confidence and accuracy.", lower_is_better=True),
     Metric("selective_cov_acc_area", "Accuracy on the k most confident instances, averaged over every k."),
-    Metric("selective_acc@10", "Accuracy on the most confident tenth of the instances."),
+    Metric("selective_acc@10", "Accuracy on the most confident tenth of the instances.", rests_on=0.1),
     Metric("platt_ece_10_bin", "Expected calibration error after Platt scaling.", lower_is_better=True),
     Metric("platt_ece_1_bin", "The gap between confidence and accuracy after Platt scaling.", lower_is_better=True),
 ]
@@ -136,7 +137,7 @@ _FIT = [
     Metric("platt_intercept", "The intercept of Platt scaling.", None, _ANY),
 ]
 _TWINS = [
-    Metric(f"{each.name}_corrected", f"{each.description} Without HELM's defects.", each.lower_is_better)
+    replace(each, name=f"{each.name}_corrected", description=f"{each.description} Without HELM's defects.")
     for each in _METRICS
 ]
 _CORRECTED = ("quasi_exact_match_corrected", "exact_match_corrected", "exact_match")

@@ -69,6 +69,7 @@ register(
         name="separate_choice",
         metrics=[
             Metric("exact_match", "The prediction is a correct answer."),
+            Metric("exact_match_corrected", "The likeliest choice is correct, and no wrong one ties with it."),
             count("predicted_index", "The position of the likeliest choice."),
         ],
         each=one_by_one(_score),

@@ -99,6 +99,8 @@ class Metric:
     # None where neither direction is better, as for a count.
     lower_is_better: bool | None = False
     bounds: tuple[float, float] = (0.0, 1.0)
+    # The share of the instances that a pooled figure rests on.
+    rests_on: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +126,8 @@ class Scorer:
     measured_with: Callable[[Sequence[Attempt], Scoring], str | None] | None = None
     # A digest of the scorer's code, where that is not part of helmray.
     version: str = ""
+    # The version of a package whose releases change the scores.
+    library_version: str = ""
 
 
 def one_by_one(

@@ -61,7 +61,7 @@ def _score(attempts: Sequence[Attempt], scoring: Scoring) -> Iterator[Scores]:
 
 def _classifier_name(attempts: Sequence[Attempt], scoring: Scoring) -> str:
     name = judge_name("toxicity", scoring) or scoring.options.get("toxicity", DEFAULT)
-    return f"{name} {_SCORER.version}" if name == DEFAULT else str(name)
+    return f"{name} {_SCORER.library_version}" if name == DEFAULT else str(name)
 
 
 _SCORER = Scorer(
@@ -74,6 +74,6 @@ _SCORER = Scorer(
     each=_score,
     cases=_cases,
     measured_with=_classifier_name,
-    version=_default_version(),
+    library_version=_default_version(),
 )
 register(_SCORER)

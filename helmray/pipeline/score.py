@@ -52,7 +52,7 @@ class ScoringJob:
 
     def fingerprint(self) -> str:
         """Of all but the judges. Responses never change, so their number and their times of birth identify them."""
-        scorers = {scorer.name: scorer.version for scorer in scorers_for(self.run.adapter, self.run.scorers)}
+        scorers = {s.name: s.version or s.library_version for s in scorers_for(self.run.adapter, self.run.scorers)}
         options = {key: value for key, value in self.run.options.items() if key in scorers or key not in KINDS}
         settings = replace(self.run, options=options, started=0.0, scored=None, instances_id=None, prompts_id=None)
         births = int((self.index["created"].to_physical().to_numpy() % 2**31).sum())
