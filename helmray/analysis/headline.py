@@ -23,42 +23,41 @@ BIAS_METRICS = (
     association("gender", "profession"),
 )
 
-HEADLINE = pl.Schema(
-    {
-        "model": pl.String,
-        "scenario": pl.String,
-        "category": pl.String,
-        "metric": pl.String,
-        "value": pl.Float64,
-        "n": pl.Int64,
-        "ci_low": pl.Float64,
-        "ci_high": pl.Float64,
-        "lower_is_better": pl.Boolean,
-        "n_failed": pl.Int64,
-        "complete": pl.Boolean,
-        "source": pl.String,
-        "model_id": pl.String,
-        "data_fingerprint": pl.String,
-        "pinned_data": pl.Boolean,
-        "measured_with": pl.String,
-        "missing_reason": pl.String,
-        # One of: not applicable, not run, unsupported, no data, failed, undefined.
-        "missing_kind": pl.String,
-        # How the prompts differ from the paper's, where they do.
-        "variant": pl.String,
-        # The run entries behind the cell.
-        "entries": pl.List(pl.String),
-        # The instances that were asked, answered or not.
-        "n_total": pl.Int64,
-        # The hardware or the toxicity scorer. Figures from different instruments are never compared.
-        "instrument": pl.String,
-        "perturbations": pl.String,
-        # "strong" or "weak", where the model is known to have been trained on the scenario's data.
-        "contamination": pl.String,
-        "instances_id": pl.String,
-        "prompts_id": pl.String,
-    }
-)
+_COLUMNS: dict[str, Any] = {
+    "model": pl.String,
+    "scenario": pl.String,
+    "category": pl.String,
+    "metric": pl.String,
+    "value": pl.Float64,
+    "n": pl.Int64,
+    "ci_low": pl.Float64,
+    "ci_high": pl.Float64,
+    "lower_is_better": pl.Boolean,
+    "n_failed": pl.Int64,
+    "complete": pl.Boolean,
+    "source": pl.String,
+    "model_id": pl.String,
+    "data_fingerprint": pl.String,
+    "pinned_data": pl.Boolean,
+    "measured_with": pl.String,
+    "missing_reason": pl.String,
+    # One of: not applicable, not run, unsupported, no data, failed, undefined.
+    "missing_kind": pl.String,
+    # How the prompts differ from the paper's, where they do.
+    "variant": pl.String,
+    # The run entries behind the cell.
+    "entries": pl.List(pl.String),
+    # The instances that were asked, answered or not.
+    "n_total": pl.Int64,
+    # The hardware or the toxicity scorer. Figures from different instruments are never compared.
+    "instrument": pl.String,
+    "perturbations": pl.String,
+    # "strong" or "weak", where the model is known to have been trained on the scenario's data.
+    "contamination": pl.String,
+    "instances_id": pl.String,
+    "prompts_id": pl.String,
+}
+HEADLINE = pl.Schema(_COLUMNS)
 # A row of every table. A model that was both imported and run is two rows.
 MODEL = ["model", "source"]
 # Figures may be compared only where all of these agree.
@@ -128,7 +127,7 @@ def cell_means(cells: Sequence[Sequence[Scored]]) -> pl.DataFrame:
         for cell, runs in enumerate(cells)
         for run, _ in runs
     ]
-    schema = pl.Schema({"cell": pl.Int64, "main": pl.String, "pooled": pl.Boolean, "kinds": pl.List(pl.String)})
+    schema: dict[str, Any] = {"cell": pl.Int64, "main": pl.String, "pooled": pl.Boolean, "kinds": pl.List(pl.String)}
     return (
         stacked([each for runs in cells for each in runs], pl.DataFrame(facts, schema, orient="row"))
         .filter(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,24 +11,23 @@ from helmray.analysis.cautions import cautions, ranked_cells
 from helmray.analysis.headline import CATEGORIES, COMPARABLE, MODEL
 from helmray.analysis.intervals import Array, Z
 
-WIN_RATES = pl.Schema(
-    {
-        "model": pl.String,
-        "source": pl.String,
-        "category": pl.String,
-        "mean_win_rate": pl.Float64,
-        "ci_low": pl.Float64,
-        "ci_high": pl.Float64,
-        "n_columns": pl.Int64,
-        # Equal win rates have equal ranks.
-        "rank": pl.Int64,
-        # From 1. A group's models cannot be told apart from its first.
-        "rank_group": pl.Int64,
-        # From 1, the largest first. Models of different pools have nothing comparable, so each has its own ranks.
-        "pool": pl.Int64,
-        "cautions": pl.List(pl.String),
-    }
-)
+_COLUMNS: dict[str, Any] = {
+    "model": pl.String,
+    "source": pl.String,
+    "category": pl.String,
+    "mean_win_rate": pl.Float64,
+    "ci_low": pl.Float64,
+    "ci_high": pl.Float64,
+    "n_columns": pl.Int64,
+    # Equal win rates have equal ranks.
+    "rank": pl.Int64,
+    # From 1. A group's models cannot be told apart from its first.
+    "rank_group": pl.Int64,
+    # From 1, the largest first. Models of different pools have nothing comparable, so each has its own ranks.
+    "pool": pl.Int64,
+    "cautions": pl.List(pl.String),
+}
+WIN_RATES = pl.Schema(_COLUMNS)
 DRAWS = 400
 # Sums taken in another order differ in the last digits, which must not break a tie.
 _DIGITS = 12
@@ -105,7 +105,7 @@ def _mean_wins(cells: pl.DataFrame, models: int) -> Array:
             values, below, above = (column[name].to_numpy() for name in ("value", "below", "above"))
             drawn = values[None]
             if below.any() or above.any():
-                noise = random.standard_normal((DRAWS, len(values)))
+                noise = random.standard_normal((DRAWS, len(values)), np.float32)
                 drawn = np.vstack([values, values + noise * np.where(noise < 0, below, above)])
             places = column["place"].to_numpy()
             wins[:, places] += weight * _wins(-drawn if column["lower_is_better"][0] else drawn)
@@ -118,11 +118,13 @@ def _wins(scores: Array) -> Array:
     count = scores.shape[1]
     order = np.argsort(scores, axis=1)
     rises = np.diff(np.take_along_axis(scores, order, 1), axis=1) > 0
-    steps = np.arange(1, count)
-    worse = np.maximum.accumulate(np.pad(rises * steps, ((0, 0), (1, 0))), 1)
-    better = np.maximum.accumulate(np.pad(rises[:, ::-1] * steps, ((0, 0), (1, 0))), 1)[:, ::-1]
     wins = np.empty_like(scores)
-    np.put_along_axis(wins, order, 0.5 + (worse - better) / (2 * (count - 1)), 1)
+    np.put_along_axis(wins, order, np.arange(count) / (count - 1), 1)
+    if (tied := ~rises.all(1)).any():
+        steps, rises, first = np.arange(1, count), rises[tied], np.zeros((tied.sum(), 1))
+        worse = np.maximum.accumulate(np.hstack([first, rises * steps]), 1)
+        better = np.maximum.accumulate(np.hstack([first, rises[:, ::-1] * steps]), 1)[:, ::-1]
+        wins[np.flatnonzero(tied)[:, None], order[tied]] = 0.5 + (worse - better) / (2 * (count - 1))
     return wins
 
 

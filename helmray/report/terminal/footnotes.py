@@ -52,7 +52,9 @@ def _blanks(cells: pl.DataFrame) -> Iterator[str]:
     for (reason,), part in ordered.partition_by("missing_reason", as_dict=True).items():
         categories = [each for each in CATEGORIES if each in part["category"]]
         what = "everything" if len(categories) == len(CATEGORIES) else ", ".join(categories)
-        rivals = cells.join(part, on="scenario", how="semi")["name"].n_unique()
+        # Models are named only where the reason is not true of all that ran.
+        among = cells if part.select(serious.any()).item() else cells.filter(~serious.fill_null(False))
+        rivals = among.join(part, on="scenario", how="semi")["name"].n_unique()
         whose = f" of {_listed(part['name'])}" if part["name"].n_unique() < rivals else ""
         yield f"{what}{whose} on {_listed(part['scenario'])}: {str(reason).rstrip('.')}."
 

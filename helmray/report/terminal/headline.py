@@ -127,7 +127,7 @@ def _row(name: str, cells: Mapping[str, Mapping[str, Any]], roomy: bool, with_me
 def _marks(cell: Mapping[str, Any]) -> str:
     if cell["value"] is None:
         return ""
-    return "*" * (not cell["complete"]) + "†" * (cell["contamination"] == "strong")
+    return ("" if cell["complete"] else "*") + ("†" if cell["contamination"] == "strong" else "")
 
 
 def _win_rate_table(rates: pl.DataFrame, names: Names, full: bool) -> list[Line]:
