@@ -1,10 +1,13 @@
 """A server that helmray's authors did not write: `transformers serve`."""
 
 import importlib.util
+import os
+import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -15,10 +18,10 @@ from tests.api.calling import ask
 from tests.shared import SMOLLM, absent, model_file
 
 REQUESTS = [
-    Request("What is the capital of France?", max_tokens=12),
+    Request("The capital of France is", max_tokens=8),
     Request("Question: Which is a fruit?\nA. Stone\nB. Apple\nAnswer:", max_tokens=1),
-    Request("List three colours, one on each line.", max_tokens=16, stop_sequences=("\n",)),
-    Request("Once upon a time, there was a", max_tokens=12, stop_sequences=(".", ",")),
+    Request("List three colours:\n1.", max_tokens=10, stop_sequences=("\n",)),
+    Request("Once upon a time, there was a", max_tokens=8, stop_sequences=(".", ",")),
 ]
 
 
@@ -32,15 +35,17 @@ def url(tmp_path_factory):
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "transformers.cli.transformers", "serve", SMOLLM, "--dtype", "float32"]
     command += ["--device", "cpu", "--host", "127.0.0.1", "--port", str(port)]
+    command = ["env", "OMP_NUM_THREADS=1", *command]
     log = tmp_path_factory.mktemp("server") / "log"
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file, process_group=0) as server:
         try:
             while not is_listening(port):
                 assert server.poll() is None, log.read_text()
                 time.sleep(0.2)
             yield f"http://127.0.0.1:{port}/v1"
         finally:
-            server.kill()
+            with suppress(ProcessLookupError):  # Its engine is a process of its own.
+                os.killpg(server.pid, signal.SIGKILL)
 
 
 def is_listening(port):

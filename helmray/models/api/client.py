@@ -33,7 +33,7 @@ from helmray.records import Completion, Failure, Request, Response
 
 # Tries of one request, and the wait before the second, which then doubles. 429s are counted apart.
 TRIES, FIRST_WAIT = 6, 0.25
-_TRIES_THROTTLED, _TRIES_UNREACHED = 30, 3
+_TRIES_THROTTLED, _TRIES_UNREACHED = 30, 2
 # The model stops once so many requests have used up their tries while nothing was answered,
 _PATIENCE = 5
 # or it has had only 429s for longer than the minute of a quota.
@@ -98,7 +98,10 @@ class Client:
         errand = _Errand(request)
         try:
             while len(errand.completions) < request.num_completions:
-                await self._retrying(errand)
+                try:
+                    await self._try(errand)
+                except Transient as fault:
+                    await self._retry(errand, fault)
         except Fault as fault:
             said = " ".join(self._credentials.scrub_error(str(fault)).split())[:_LONGEST_ERROR]
             if reason := self._reason_to_stop(fault, said, errand):
@@ -118,7 +121,9 @@ class Client:
         )
         return self._credentials.scrub(response)
 
-    async def _retrying(self, errand: _Errand) -> None:
+    async def _retry(self, errand: _Errand, first: Transient) -> None:
+        """Takes over only after a fault, as tenacity would add a fifth to the cost of every request."""
+
         def spent(state: RetryCallState) -> bool:
             if isinstance(fault := _fault(state), Throttled):
                 errand.throttles += 1
@@ -132,8 +137,13 @@ class Client:
                 return 0.0
             return max(fault.wait or 0.0, FIRST_WAIT * 2 ** max(0, errand.faults - 1) * random.uniform(0.5, 1.0))
 
-        retrying = AsyncRetrying(retry=retry_if_exception_type(Transient), stop=spent, wait=wait, reraise=True)
-        await retrying(self._try, errand)
+        async for attempt in AsyncRetrying(
+            retry=retry_if_exception_type(Transient), stop=spent, wait=wait, reraise=True
+        ):
+            with attempt:
+                if attempt.retry_state.attempt_number == 1:
+                    raise first
+                await self._try(errand)
 
     async def _try(self, errand: _Errand) -> None:
         """Adds completions to the errand, or else changes what the next try will send."""

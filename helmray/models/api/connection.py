@@ -15,7 +15,7 @@ from helmray.models.api.backend import ApiModel
 from helmray.models.api.credentials import Credentials
 from helmray.models.api.faults import Overloaded, Transient, Unreachable
 
-_CONNECT = {"timeout": {"connect": 5.0}}
+_CONNECT = {"timeout": {"connect": 8.0}}
 _FOR_ANY_HOST = ("Accept", "Content-Type", "User-Agent")
 
 

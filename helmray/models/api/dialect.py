@@ -123,7 +123,9 @@ def _refused_setting(fault: Rejected, body: Body) -> str | None:
     settings = [name for name in body if name not in ("model", "messages", "prompt")]
     if fault.parameter in settings:
         return fault.parameter
-    if fault.parameter or not (unsupported or (body.get("echo") and "max_tokens" in message)):
+    if body.get("echo") and re.search(r"max_\w*tokens", message):
+        return "max_tokens"
+    if fault.parameter or not unsupported:
         return None
     places = {
         name: found.start() for name in settings if (found := re.search(rf"(?<![\w\\]){re.escape(name)}\b", message))
