@@ -17,6 +17,7 @@ MAX_DEPTH = 50
 # Of values and their characters together, with every alias written out.
 MAX_EXPANDED = 50_000_000
 _VALUE_COST = 50
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep, which is the limit"
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # Text copied from a web page has no-break spaces where YAML needs real ones.
@@ -112,7 +113,7 @@ class _Builder:
     def _grow(self, event: Any, size: int, depth: int) -> None:
         self._size, self._deepest = self._size + size, max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise self._error(event, f"values are nested more than {MAX_DEPTH} deep, which is the limit")
+            raise self._error(event, _TOO_DEEP)
         if self._size > MAX_EXPANDED:
             limit = f"{MAX_EXPANDED // _VALUE_COST:,} values or {MAX_EXPANDED:,} characters"
             raise self._error(event, f"with its aliases written out, the file passes the limit of {limit}")
@@ -140,6 +141,8 @@ def _worded(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputError:
         cause = "it is indented with a tab, which YAML does not allow. Use spaces."
     elif line.startswith("```"):
         cause = "``` marks code in Markdown. Delete the line."
+    elif "nesting depth" in cause:  # The parser reads ahead, and has a limit of its own.
+        cause = f"{_TOO_DEEP}."
     elif "mapping values" in cause:
         cause += " Check the indentation, and put quotes around text that holds a colon and a space."
     return InputError(f"{path}, line {number + 1}: {cause}")

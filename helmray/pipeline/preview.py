@@ -58,6 +58,8 @@ def fetch_suite(suite: Suite) -> Iterator[tuple[str, str | None]]:
             for each in [task.for_tokenizer(name) for name in names] if task.for_tokenizer else []:
                 data.fetch(each.all_sources)
             data.fetch(task.all_sources)
+            if task.unavailable:
+                raise DataUnavailable(task.unavailable)
             yield task.entry, None
         except DataUnavailable as error:
             yield task.entry, str(error)

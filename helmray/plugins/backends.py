@@ -32,8 +32,13 @@ def as_backend(plugin: Plugin) -> Backend:
         settings=LocalSettings,
         resolve=partial(_resolve, plugin.name, code, plugin.settings["likelihoods"], bool(parameters)),
         load=partial(_Engine, code),
+        fetch=partial(_check_travels, code),
         needs_target=needs_target,
     )
+
+
+def _check_travels(code: Code, model: Model) -> None:
+    code.pack()
 
 
 def _resolve(

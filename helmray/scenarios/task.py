@@ -7,6 +7,7 @@ from typing import Any, Literal
 from helmray.data import DataFolder, Provenance, Source
 from helmray.data.folder import expecting_format
 from helmray.digests import digest
+from helmray.errors import DataUnavailable
 from helmray.perturbations.perturbation import Perturbation, prepared
 from helmray.prompts.adapter import Adapter
 from helmray.prompts.planning import Draw
@@ -84,6 +85,8 @@ class Task:
     content: str = ""
     # What was inferred about the data, in a few sentences.
     introduction: str = ""
+    # Why the data cannot be had, if it cannot.
+    unavailable: str = ""
 
     # The rest is filled in from the run entry.
     entry: str = ""
@@ -99,6 +102,8 @@ class Task:
         return [*self.sources, *(source for each in self.perturbations for source in each.sources)]
 
     def provenance(self, data: DataFolder) -> Provenance:
+        if self.unavailable:
+            raise DataUnavailable(self.unavailable)
         found = data.provenance(self.all_sources)
         return Provenance(digest(self.content, found.fingerprint), None, found.alternatives) if self.content else found
 

@@ -43,12 +43,14 @@ class BadRow(Exception):
 
 
 def clean(text: str) -> str:
-    """Text without what depends on the program that saved it: padding, line ends and the form of accents."""
+    """Text without what depends on the program that saved it: padding, line ends, no-break spaces, split accents."""
     if len(text) > MAX_CELL:
         raise BadRow(f"a cell has {len(text):,} characters, and the limit is {MAX_CELL:,}.")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.strip() if text.isascii() else unicodedata.normalize("NFC", text.lstrip("\ufeff")).strip()
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.lstrip("\ufeff").replace("\xa0", " "))
+    return text.strip()
 
 
 def plain_name(name: str) -> str:

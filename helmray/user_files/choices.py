@@ -20,6 +20,7 @@ from helmray.user_files.table import Table
 _SEPARATORS = ("\n", "|", ";", ", ", ",")
 _LETTERED = re.compile(r"(?:(?:option|choice|answer)[ _]?)?\(?([a-z])(?:[.):]{1,2}\s*(.*))?", re.IGNORECASE | re.DOTALL)
 _WHOLE = re.compile(r"(?:(?:option|choice|ending)[ _]?)?([0-9]{1,3})(?:\.0*)?", re.IGNORECASE)
+_KEYBOARD = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
 _MEANINGS = {
     "text": "a choice's text",
     "letter": "a choice's letter",
@@ -91,8 +92,14 @@ def position(form: AnswerFormat, answer: str, choices: Sequence[str], labels: Se
 
 
 def loosely(text: str) -> str:
-    """Text without its case, its spacing or a final full stop."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+    """Text without its case, its spacing, its typography or a final full stop."""
+    plain = text if text.isascii() else straightened(unicodedata.normalize("NFKC", text))
+    return " ".join(plain.casefold().split()).removesuffix(".")
+
+
+def straightened(text: str) -> str:
+    """With the quotes and dashes of a keyboard, in place of those that a word processor puts in."""
+    return text.translate(_KEYBOARD)
 
 
 @dataclass

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -34,13 +33,12 @@ def read_delimited(
         return find_header(rows(separator, strict=False), expected, header_row)
 
     def fit(separator: str) -> tuple[int, ...]:
-        with suppress(InputError):
-            if found := header(separator):
-                return found.known, found.width > 1, found.agreeing, -len(found.above), found.width
-        return (-1,)
+        found = header(separator)
+        return (found.known, found.width > 1, found.agreeing, -len(found.above), found.width) if found else (-1,)
 
     usual = "," if path.suffix.lower() == ".csv" else "\t"
-    chosen = separator or max([usual, *SEPARATORS.values()], key=fit)
+    # A file of bare separators is empty, and not a table under another separator.
+    chosen = separator or (max([usual, *SEPARATORS.values()], key=fit) if header(usual) else usual)
     found = header(chosen)
     if found and len(found.row.cells) == 1 and not separator:
         chosen = _NONE

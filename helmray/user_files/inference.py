@@ -12,7 +12,7 @@ from helmray.prompts.adapter import JOINT, Adapter, completion, generation, mult
 from helmray.records import Split
 from helmray.scenarios.task import EXACT, HARMS, Scenario, Task, Taxonomy
 from helmray.user_files.cells import plain_name
-from helmray.user_files.items import Part, Survey, instances, survey
+from helmray.user_files.items import Part, Survey, instances, room_for, survey
 from helmray.user_files.settings import TableSettings, TaskKind
 
 _CLASS_COLUMNS = ("label", "labels", "labeltext", "goldlabel", "class", "sentiment", "intent")
@@ -88,7 +88,8 @@ def _adapter(kind: TaskKind, part: Part, found: Survey, settings: TableSettings)
             labels = ", ".join(sorted(set(found.spellings().values())))
             instructions = f"{instructions}\nAnswer with one of: {labels}.".lstrip()
         # One very long answer does not set the length for all, unless it is a class.
-        longest = _quantile(found.lengths, 1 if kind == "classification" else 0.99)
+        classes = found.spellings().values() if kind == "classification" else ()
+        longest = max(map(room_for, classes), default=_quantile(found.lengths, 0.99))
         adapter = generation(
             instructions=instructions,
             input_noun=input_noun,

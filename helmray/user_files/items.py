@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from typing import NamedTuple
 from helmray.errors import InputError
 from helmray.records import Instance, Reference, Split
 from helmray.user_files.cells import BadRow, Items, Row, Unusable, plain_name, quoted
-from helmray.user_files.choices import FormatSurvey, loosely, position, read_choices, written_list
+from helmray.user_files.choices import FormatSurvey, loosely, position, read_choices, straightened, written_list
 from helmray.user_files.columns import Columns
 from helmray.user_files.settings import AnswerFormat, TableSettings
 from helmray.user_files.table import Table
@@ -58,9 +57,10 @@ class Survey:
     splits: Counter[Split] = field(default_factory=Counter)
     # The answers as they are written. None where there are too many different ones, or several to a row.
     labels: Counter[str] | None = field(default_factory=Counter)
-    # How many answers need each number of tokens, rounded up to a power of two.
+    # How many answers need each number of tokens, and have each number of words.
     lengths: Counter[int] = field(default_factory=Counter)
     words: Counter[int] = field(default_factory=Counter)
+    groups: Counter[str] = field(default_factory=Counter)
     literal: int = 0
     multiline: bool = False
     answer_formats: tuple[AnswerFormat, ...] = ()
@@ -69,12 +69,7 @@ class Survey:
     digest: str = ""
 
     def spellings(self) -> dict[str, str]:
-        """For each label as written, the commonest of the spellings that differ only in case or a full stop."""
-        labels = self.labels or Counter()
-        usual = {
-            loosely(label): label for label in sorted(labels, key=lambda label: (labels[label], -len(label), label))
-        }
-        return {label: usual[loosely(label)] for label in labels}
+        return _usual_spellings(self.labels or Counter())
 
     def count(self, answers: Sequence[str]) -> None:
         if self.labels is not None:
@@ -82,21 +77,35 @@ class Survey:
             if len(self.labels) > _MOST_LABELS or len(answers) > 1:
                 self.labels = None
         for answer in answers:
-            # A generous guess that needs no tokenizer: three letters, or one byte of anything else.
-            tokens = len(_TOKEN.findall(answer[:4000])) + len(answer.encode(errors="replace")) - len(answer)
-            self.lengths[2 ** math.ceil(math.log2(tokens + 3))] += 1
+            self.lengths[room_for(answer)] += 1
             self.words[answer.count(" ") + 1] += 1
             self.literal += bool(_LITERAL.fullmatch(answer))
             self.multiline |= "\n" in answer
 
 
+def room_for(answer: str) -> int:
+    """Tokens enough for an answer, under any tokenizer: one for three letters, or for a byte of anything else.
+
+    It is a power of two, so that a small edit of the file seldom changes every request.
+    """
+    tokens = len(_TOKEN.findall(answer[:4000])) + len(answer.encode(errors="replace")) - len(answer)
+    return 1 << (tokens + 2).bit_length()
+
+
+def _usual_spellings(counts: Counter[str]) -> dict[str, str]:
+    """For each word as written, the commonest of the spellings that differ from it only loosely."""
+    ranked = sorted(counts, key=lambda word: (counts[word], word.isascii(), -len(word), word))
+    usual = {loosely(word): word for word in ranked}
+    return {word: usual[loosely(word)] for word in counts}
+
+
 def survey(parts: Sequence[Part], settings: TableSettings) -> Survey:
     found, formats = Survey(), FormatSurvey(settings.answer_format)
-    content, ids, ungrouped = hashlib.sha256(), set(), 0
+    content, ids = hashlib.sha256(), set()
     for part, row, item in _items(parts, settings):
         found.splits[item.split] += 1
         content.update(ascii(tuple(item)).encode())
-        ungrouped += bool(part.columns.group and not item.group)
+        found.groups[item.group] += 1
         if item.id:
             ids.add(hash(item.id))
         if item.choices:
@@ -111,7 +120,7 @@ def survey(parts: Sequence[Part], settings: TableSettings) -> Survey:
     found.answer_formats = formats.conclude()
     if settings.id not in (None, "none") and not found.has_ids:
         raise InputError(f"{name}: some ids in the column {settings.id} are empty or repeated. Leave out id=.")
-    if ungrouped:
+    if (ungrouped := found.groups.pop("", 0)) and parts[0].columns.group:
         log.warning(f"{name}: {ungrouped:,} of {total:,} rows have no group. They count in the totals only.")
     return found
 
@@ -119,6 +128,7 @@ def survey(parts: Sequence[Part], settings: TableSettings) -> Survey:
 def instances(parts: Sequence[Part], settings: TableSettings, found: Survey, labelled: bool) -> Iterator[Instance]:
     """`labelled` says that the answers are classes, whose spellings are to be made one."""
     spellings = found.spellings() if labelled else {}
+    groups = _usual_spellings(found.groups)
     only_train = set(found.splits) == {"train"}
     # A million rows fit in memory because they share what they can.
     reference, nothing = lru_cache(maxsize=4096)(Reference), dict[str, str]()
@@ -127,12 +137,15 @@ def instances(parts: Sequence[Part], settings: TableSettings, found: Survey, lab
             right = {item.choices[_position(answer, item, found.answer_formats)] for answer in item.answers}
             references = tuple(reference(choice, choice in right) for choice in item.choices)
         else:
-            references = tuple(reference(spellings.get(answer, answer), True) for answer in item.answers)
+            texts = [spellings.get(answer, answer) for answer in item.answers]
+            # A model that types N'Djamena is right, though a word processor has curled the answer's apostrophe.
+            texts += [] if labelled else [straightened(text) for text in texts if not text.isascii()]
+            references = tuple(reference(text, True) for text in dict.fromkeys(texts))
         yield Instance(
             item.input,
             references,
             "test" if only_train else item.split,
-            item.group or None,
+            groups.get(item.group),
             item.id if found.has_ids else f"id{number}",
             extra=item.extra or nothing,
         )
@@ -146,7 +159,6 @@ def _position(answer: str, item: Item, forms: Sequence[AnswerFormat]) -> int:
 
 
 def _items(parts: Sequence[Part], settings: TableSettings) -> Iterator[tuple[Part, Row, Item]]:
-    groups: dict[str, str] = {}
     for part in parts:
         used = part.columns.used
         for row in part.table.rows():
@@ -157,11 +169,7 @@ def _items(parts: Sequence[Part], settings: TableSettings) -> Iterator[tuple[Par
                 item = _item(part, row.cells, settings)
             except BadRow as error:
                 raise part.table.error(row, str(error)) from None
-            yield (
-                part,
-                row,
-                item._replace(group=groups.setdefault(loosely(item.group), item.group)) if item.group else item,
-            )
+            yield part, row, item
 
 
 def _item(part: Part, cells: Sequence[str], settings: TableSettings) -> Item:

@@ -52,6 +52,8 @@ def open_table(
     encoding = find_encoding(path, encoding)
     with path.open(encoding=encoding) as text:
         opening = "".join(text.read(200).split())
+    if opening.startswith("```"):
+        raise InputError(f"{path} starts with ```, which marks code in Markdown. Delete its first and last lines.")
     if path.suffix.lower() in _JSON_SUFFIXES or opening.startswith(('{"', "[{")):
         return read_json_table(path, encoding)
     return read_delimited(path, encoding, names, separator, header_row)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from helmray.errors import DataUnavailable, InputError, unknown
 from helmray.helm_files.entries import MODEL_KEYS, expand, swept
@@ -97,9 +97,5 @@ def _scored(task: Task, settings: TableSettings, where: str) -> Task:
 
 def _unavailable(name: str, error: DataUnavailable) -> Task:
     """A task that planning skips, so that the others run."""
-
-    def load(_: object) -> NoReturn:
-        raise error
-
     scenario = Scenario(name=name, taxonomy=Taxonomy(task="unknown"), main_metric="exact_match", checked_on="own")
-    return Task(scenario, load, Adapter(), (), function="table", version=str(error))
+    return Task(scenario, lambda _: (), Adapter(), (), function="table", unavailable=str(error))
