@@ -14,13 +14,13 @@ from helmray.records import Query, Response
 # The columns that say which attempt a row is. All others are metrics, or notes whose names start with "_".
 ATTEMPT = pl.Schema(
     {
-        "instance_id": pl.String,
-        "split": pl.String,
-        "sub_split": pl.String,
+        "instance_id": pl.String(),
+        "split": pl.String(),
+        "sub_split": pl.String(),
         "trial": pl.Int32(),
-        "perturbation": pl.String,
+        "perturbation": pl.String(),
         "response_keys": pl.List(pl.String),
-        "error": pl.String,
+        "error": pl.String(),
     }
 )
 

@@ -147,18 +147,18 @@ def test_a_pool_judges_each_text_once_and_the_store_remembers(helmray, ray_clust
     assert figure("num_instances")["value"] == len(states)
 
 
-def test_summac_is_added_to_stored_summaries(helmray, ray_cluster, tmp_path):
+def test_bertscore_is_added_to_stored_summaries(helmray, ray_cluster, tmp_path):
     require_shared()
-    save_classifier(tmp_path / "nli", ("SUPPORTS", "REFUTES", "NOT ENOUGH INFO"))
+    save_classifier(tmp_path / "encoder", kind="AutoModel")
     assert helmray("import-helm", REFERENCE / "scored/summarization_xsum_sampled", "--toxicity", "none").status == 0
-    assert figure("summac")["value"] is None
+    assert figure("BERTScore-F")["value"] is None
 
-    finished = helmray("score", "results", "--summac", "hf:./nli")
+    finished = helmray("score", "results", "--bertscore", "hf:./encoder")
 
     assert finished.status == 0, finished.err
-    assert -1 < figure("summac")["value"] < 1
-    assert figure("summac")["n"] == figure("rouge_2")["n"]
-    assert figure("BERTScore-F")["value"] is None
+    assert 0 < figure("BERTScore-F")["value"] < 1
+    assert figure("BERTScore-F")["n"] == figure("rouge_2")["n"]
+    assert figure("summac")["value"] is None
 
 
 def test_fetch_includes_the_classifier(helmray, tmp_path):
