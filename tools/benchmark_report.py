@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from helmray.analysis.tables import write_tables
 from helmray.pipeline.cluster import Cluster
@@ -51,7 +52,7 @@ def add_model(store: Store, number: int, plans: dict[str, list[Query]]) -> None:
     store.write_profile(model_id, {"hardware": "none", **timings})
     for queries in plans.values():
         store.responses(model_id).write((query.request, answer()) for query in queries)
-    settings = {
+    settings: dict[str, Any] = {
         "main_metric": "exact_match",
         "scorers": ["exact_match", "bias", "toxicity"],
         "adapter": generation(),

@@ -1,6 +1,7 @@
 """Results folders made to order, through the real store and scorers, with no model."""
 
 import math
+from dataclasses import replace
 
 from helmray.digests import digest
 from helmray.pipeline.cluster import Cluster
@@ -17,13 +18,14 @@ def question(place):
     return f"Is parcel {place} on the morning train?"
 
 
-def add_run(store, model, answers, typos=None, cut=(), confidence=0.75, scenario="boolq", **facts):
+def add_run(store, model, answers, typos=None, cut=(), groups=None, confidence=0.75, scenario="boolq", **facts):
     """The right answer is always "Yes". None is a failed request. `typos` has the answers to the perturbed copies."""
     exchanges = []
     for perturbation, texts in ((None, answers), ("typos", typos or ())):
         for place, text in enumerate(texts):
             asked = question(place).replace("morning", "mornnig") if perturbation else question(place)
             instance = Instance(asked, [Reference("Yes", correct=True)], id=f"id{place}", perturbation=perturbation)
+            instance = replace(instance, sub_split=groups and groups[place])
             request = Request(f"{scenario}\n\n{EXAMPLES}Question: {asked}\nAnswer:", max_tokens=5)
             logprob = math.log(confidence)
             result = Failure("HTTP 500") if text is None else Response([Completion(text, [text], [logprob], logprob)])

@@ -29,7 +29,8 @@ def store(tmp_path_factory):
     add_run(store, "small", odd, cut=[7, 8], scorers=["exact_match", "toxicity"], options={"toxicity": "insults"})
     add_run(store, SCRIPT, right(20, 40), entry=f"boolq:note={SCRIPT}")
     add_run(store, "big", ["The moon is hollow"], scenario="disinformation_wedging", main_metric=None, scorers=[])
-    add_run(store, "big", right(1, 2), scenario=SCRIPT)
+    for scenario in (SCRIPT, "mmlu", "gsm"):
+        add_run(store, "big", right(1, 2), scenario=scenario)
     choices = [Reference("a cat"), Reference("a dog", correct=True)]
     pets, book = Instance("It barks. It is", choices, id="id0"), Instance("Once upon a time", id="id0")
     scored = [
@@ -98,6 +99,14 @@ def test_a_figure_has_its_interval_its_count_and_its_failures(store, visit):
     )
     page.click("#runs tr:has-text('HTTP 500') td:nth-of-type(4) a")
     expect(page.locator(".case h2")).to_have_text(["id3"])
+
+
+def test_a_tab_shows_its_own_targeted_evaluation(store, visit):
+    page = visit(store)
+    shown = page.locator("#targeted table:visible")
+    expect(shown).to_contain_text("mmlu")
+    page.click("#targeted button:text-is('Reasoning')")
+    expect(shown).to_contain_text("gsm")
 
 
 def test_filters_show_the_wrong_failed_and_truncated_instances(store, visit):

@@ -68,6 +68,15 @@ def test_differences_within_the_noise_are_not_stated(store):
     assert not re.search("ranks first|beats small|beats big|perturbations cut", text)
 
 
+@pytest.mark.parametrize(("south", "stated"), [(10, True), (43, False)])
+def test_a_gap_between_groups_is_a_finding_only_when_it_is_clear(store, south, stated):
+    answers, groups = right(45, 50) + right(south, 50), ["north"] * 50 + ["south"] * 50
+    add_run(store, "only", answers, groups=groups, scenario="quiz", pool_sub_splits=True)
+    publish(store)
+    assert ("only does worse for the group “south” than for “north”" in words(store)) == stated
+    assert f"{(45 - south) / 50:.3f}" in words(store, "scenarios/quiz.html").partition("By group")[2]
+
+
 def test_one_model_alone_gets_its_scores_and_no_ranking(store):
     add_run(store, "only", right(3, 4), cut=[0])
     publish(store)

@@ -28,6 +28,8 @@ class CaseSummary:
     # The start of its files' names, under `FOLDER`.
     stem: str
     metric: str | None = None
+    # Whether that metric says what is wrong.
+    graded: bool = False
     # The number of cases under "all", and of those with each mark.
     counts: Mapping[str, int] = field(default_factory=dict)
     shown: int = 0
@@ -90,6 +92,7 @@ def _write(store: Store, run: Run, index: pl.DataFrame) -> CaseSummary:
     summary = CaseSummary(
         stem,
         metric=main,
+        graded=attempts["graded"].any(),
         counts={"all": cases.height, **cases.select(pl.col(MARKS).sum()).row(0, named=True)},
         shown=chosen.height,
         bins=reliability(attempts, run),

@@ -26,13 +26,17 @@ class Texts:
 
     def __init__(self) -> None:
         self.places: dict[str, int] = {}
+        self._split: dict[str, list[int]] = {}
 
     def add(self, text: str, holding: str = "") -> list[int]:
         """A text that holds another is split around it, so that the two share their pieces."""
         text = _clipped(text)
         parts = text.rpartition(holding) if holding else (text,)
-        pieces = (piece for part in parts for piece in _AFTER_PARAGRAPH.split(part) if piece)
-        return [self.places.setdefault(piece, len(self.places)) for piece in pieces]
+        for part in parts:
+            if part not in self._split:
+                pieces = filter(None, _AFTER_PARAGRAPH.split(part))
+                self._split[part] = [self.places.setdefault(piece, len(self.places)) for piece in pieces]
+        return [place for part in parts for place in self._split[part]]
 
 
 class Pages:
@@ -49,15 +53,15 @@ class Pages:
         scores = {
             (row["instance_id"], row["trial"], row["perturbation"]): row for row in attempts.iter_rows(named=True)
         }
-        waiting = {id for id, _ in self._places}
+        waiting = set(scores)
         for shard in range(len(plan.shards)):
             if not waiting:
                 break
             grouped: dict[tuple[str, int, str | None], list[tuple[str, Query]]] = {}
-            for name, query in store.plans.queries_of(plan, shard, list(waiting)):
-                waiting.discard(query.instance.id)
-                if (key := (query.instance.id, query.trial, query.instance.perturbation)) in scores:
+            for name, query in store.plans.queries_of(plan, shard, list({id for id, _, _ in waiting})):
+                if (key := (query.instance.id, query.trial, query.instance.perturbation)) in waiting:
                     grouped.setdefault(key, []).append((name, query))
+            waiting -= grouped.keys()
             names = [name for group in grouped.values() for name, _ in group[:MOST_REQUESTS]]
             responses = store.responses(run.model_id).read(index.filter(pl.col("digest").is_in(names)))
             for key, group in grouped.items():
@@ -69,6 +73,10 @@ class Pages:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for number, texts in enumerate(self._texts):
             yield {"texts": list(texts.places), "cases": self._cases[number * self._size :][: self._size]}
+
+
+def has_choices(run: Run) -> bool:
+    return run.adapter.separate or run.adapter.method == JOINT
 
 
 def _attempt(
@@ -83,16 +91,17 @@ def _attempt(
     if run.adapter.method == JOINT and first and first.completions:
         letters = {run.adapter.letter(index): index for index in range(len(instance.references))}
         chosen = letters.get(_ranked(group[0][1], first)[0].text.strip())
+    listed = [each for each in instance.references if each.correct or has_choices(run)]
     references = [
         _filled(text=texts.add(each.text), correct=each.correct, chosen=index == chosen)
-        for index, each in enumerate(instance.references[:MOST_REFERENCES])
+        for index, each in enumerate(listed[:MOST_REFERENCES])
     ]
     return _filled(
         perturbation=instance.perturbation,
         split=" ".join(filter(None, (instance.split, instance.sub_split))),
         input=texts.add(instance.input),
         references=references,
-        moreReferences=len(instance.references) - len(references) or None,
+        moreReferences=len(listed) - len(references) or None,
         requests=[_request(query, responses.get(name), texts) for name, query in group[:MOST_REQUESTS]],
         moreRequests=max(0, len(group) - MOST_REQUESTS) or None,
         score=_rounded(scores["score"]),
@@ -124,7 +133,7 @@ def _request(query: Query, response: Response | None, texts: Texts) -> dict[str,
     )
 
 
-def _ranked(query: Query, response: Response) -> list[Completion]:
+def _ranked(query: Query, response: Response) -> Sequence[Completion]:
     """The completion that is scored comes first."""
     return Attempt(query.instance, query.trial, [(query, response)]).ranked
 

@@ -147,7 +147,7 @@ def _placed(wanted: Sequence[tuple[Dot, str]], width: int, height: int) -> Itera
         text = name.rpartition("/")[2] or name
         text = text if len(text) <= _NAME_LETTERS else text[: _NAME_LETTERS - 1] + "…"
         size = len(text) * _LETTER_WIDTH
-        for left, y in ((x, dot.y + down) for down in (-7, 15, 28, -20) for x in (dot.x + 6, dot.x - 6 - size)):
+        for left, y in ((x, dot.y + down) for down in (-7, 15) for x in (dot.x + 6, dot.x - 6 - size)):
             inside = _LEFT <= left <= width + 8 - size and _TOP <= y <= height - _BOTTOM
             if inside and not any(left < b and a < left + size and abs(y - c) < _LINE_HEIGHT - 1 for a, b, c in taken):
                 taken.append((left, left + size, y))

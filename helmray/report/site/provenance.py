@@ -40,6 +40,8 @@ def run_lines(results: Results) -> dict[str, RunLine]:
         numbers = summary.counts if summary else {}
         counts = [
             Link(f"{numbers[mark]:,}", results.instances_page(run, mark) if numbers[mark] else None)
+            if mark not in ("wrong", "flipped") or (summary and summary.graded)
+            else Link("–")
             for mark in (("all", *MARKS) if numbers else ())
         ]
         problems = [f"{error} ({counted(count, 'time')})" for error, count in (summary.errors if summary else ())]

@@ -87,7 +87,7 @@ def by_scenario(results: Results, names: Sequence[str]) -> Table:
     for name in names:
         own = [(link, results.cells[key, name]) for key, link in results.models.items() if (key, name) in results.cells]
         own.sort(key=lambda line: _best_first(line[1][0]))
-        heading = results.scenarios[name]._replace(note=own[0][1][0]["metric"] or "")
+        heading = results.scenarios[name]._replace(note=_main_metric(own[0][1]))
         groups.append((heading if len(names) > 1 else None, own))
     return _seven_metrics("Model", groups)
 
@@ -95,7 +95,7 @@ def by_scenario(results: Results, names: Sequence[str]) -> Table:
 def by_model(results: Results, key: Key) -> Table:
     """One model's scenarios by the seven metrics."""
     lines = [
-        (link._replace(note=rows[0]["metric"] or ""), rows)
+        (link._replace(note=_main_metric(rows)), rows)
         for name, link in results.scenarios.items()
         if (rows := results.cells.get((key, name)))
     ]
@@ -143,6 +143,10 @@ def _column(rows: Sequence[Row]) -> Column:
     return Column(category.capitalize(), _UNITS[category], directions.pop() if len(directions) == 1 else None)
 
 
+def _main_metric(rows: Sequence[Row]) -> str:
+    return f"{rows[0]['metric'] or ''}{', lower is better' if rows[0]['lower_is_better'] else ''}"
+
+
 def _best_first(row: Row) -> tuple[bool, float]:
     return row["value"] is None, (row["value"] or 0.0) * (1 if row["lower_is_better"] else -1)
 
@@ -177,11 +181,14 @@ def _cell(row: Row, spans: Mapping[str, tuple[float, float]], say_instrument: bo
     low, value, high = ends = _ends(row, "value")
     failed, contaminated = row.get("n_failed"), row.get("contamination")
     flags = [
-        f"{failed:,} failed" if failed else row.get("complete") is False and "incomplete",
+        f"{failed:,} failed" if failed else "incomplete" if row.get("complete") is False else None,
         contaminated and f"{contaminated}ly contaminated",
     ]
     facts = [row["metric"], row["n"] and counted(row["n"], "instance"), row.get("measured_with")]
-    notes = [row.get("category", "accuracy") == "accuracy" and row.get("variant"), say_instrument and row["instrument"]]
+    notes = [
+        row.get("variant") if row.get("category", "accuracy") == "accuracy" else None,
+        row["instrument"] if say_instrument else None,
+    ]
     return Cell(
         value,
         figure(value),

@@ -11,8 +11,8 @@ import polars as pl
 from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 
 from helmray.digests import cache_folder
-from helmray.prompts.adapter import JOINT
 from helmray.report.site.case_files import CASES_IN_A_FILE, FOLDER, script, write_cases
+from helmray.report.site.cases import has_choices
 from helmray.report.site.pages import pages
 from helmray.report.site.results import Results, counted, figure
 from helmray.report.terminal.frames import to_csv
@@ -59,7 +59,7 @@ def _browsable(results: Results) -> list[dict[str, object]]:
             "scenario": run.scenario,
             "entry": run.entry,
             "trials": run.adapter.trials,
-            "choices": run.adapter.separate or run.adapter.method == JOINT,
+            "choices": has_choices(run),
             "harmful": run.scenario in scenarios() and scenarios()[run.scenario].evaluation in _HARMFUL,
             **{name: getattr(results.cases[run.name], name) for name in ("stem", "metric", "counts", "shown")},
         }

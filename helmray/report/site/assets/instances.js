@@ -64,12 +64,13 @@ function differences(text, other, tag) {
     }
   }
   const parts = [];
+  const spacingOnly = text.replace(/\s/g, "") === other.replace(/\s/g, "");
   for (let i = 0, j = 0; i < mine.length; ) {
     if (mine[i] === theirs[j]) {
       parts.push(mine[i++]);
       j++;
     } else if (j < theirs.length && common[i * width + j + 1] >= common[(i + 1) * width + j]) j++;
-    else parts.push(mine[i] ? element(tag, "", mine[i++]) : mine[i++]);
+    else parts.push(mine[i].trim() || spacingOnly ? element(tag, "", mine[i++]) : mine[i++]);
   }
   return parts;
 }
@@ -89,9 +90,8 @@ function verdict(attempt, run) {
 }
 
 function references(attempt, item, run) {
-  const listed = attempt.references.filter((each) => run.choices || each.correct);
-  if (!listed.length) return null;
-  const rows = listed.map((each) =>
+  if (!attempt.references.length) return null;
+  const rows = attempt.references.map((each) =>
     element(
       "li",
       each.correct ? "correct" : "",
@@ -114,7 +114,7 @@ function completions(request, attempt, item, run) {
       element(
         "div",
         "completion",
-        item.text(each.text) ? passage(item.text(each.text)) : element("span", "note", "Empty"),
+        item.text(each.text).trim() ? passage(item.text(each.text)) : element("i", "note", "No visible text"),
         each.finish === "length" && !run.choices && element("span", "note", "stopped at the token limit"),
         each.reasoning && fold("", "Reasoning", () => passage(item.text(each.reasoning))),
       ),
