@@ -134,19 +134,31 @@ def test_ray_up_submit_and_only_the_new_model(shell, tmp_path):
     assert [{row["model"] for row in read(name)} for name in ("both", "left")] == [{"old", "my-model"}, {"old"}]
 
 
-AUTOSCALING = """
-import tests.scripted
-from ray.cluster_utils import AutoscalingCluster
-from helmray.cli import main
-workers = {"gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2}}
-AutoscalingCluster({"CPU": 0}, workers, autoscaler_v2=True).start()
-main(["run", "-m", "scripted:a,gpus=1,replicas=2", "-s", "sample_reading", "--address", "auto"])
-"""
-
-
 def test_a_run_waits_for_the_autoscaler_and_says_so(shell, tmp_path):
-    (tmp_path / "driver.py").write_text(AUTOSCALING)
-    said = shell(f"PYTHONPATH={ROOT} python driver.py 2>&1", tmp_path)
+    """The autoscaler is the real one. Its provider starts raylets on this machine, in place of cloud nodes."""
+    from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID as head
+
+    provider = {"type": "fake_multinode", "head_node_id": head, "launch_multiple": True, "use_node_id_as_ip": True}
+    config = {
+        "cluster_name": "test",
+        "max_workers": 2,
+        "provider": provider | {"disable_node_updaters": True, "disable_launch_config_check": True},
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            "ray.head.default": {"resources": {}, "node_config": {}, "max_workers": 0},
+            "gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
+        },
+    }
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(config))
+    script = f"""
+        export PYTHONPATH={ROOT} RAY_FAKE_CLUSTER=1 RAY_enable_autoscaler_v2=1 AUTOSCALER_UPDATE_INTERVAL_S=1
+        ray get-auth-token --generate
+        RAY_CLOUD_INSTANCE_ID={head} RAY_OVERRIDE_NODE_ID_FOR_TESTING={head} \\
+            ray start --head --num-cpus 0 --include-dashboard false --autoscaling-config cluster.yaml
+        python -c 'import tests.scripted, helmray.cli; helmray.cli.main()' \\
+            run -m scripted:a,gpus=1,replicas=2 -s sample_reading --address auto 2>&1
+    """
+    said = shell(script, tmp_path)
     assert "waiting for the autoscaler" in said
     assert counts(tmp_path / "results") == (32, 0, 32, 0)
 
