@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,10 +75,11 @@ def quota(folder: Path, requests: int = 600) -> Iterator[Figure]:
 
 
 def speed(folder: Path, requests: int = 4000) -> Iterator[Figure]:
-    """The peers run with their caches off, and each at the better of two settings. helmray stores every response."""
+    """Each tool counts at its best setting. The peers run with their caches off, and helmray stores every response."""
     best = dict.fromkeys(("helmray", "crfm-helm", "lm-eval"), 0.0)
     contenders = [
         *(("helmray", _ours, each, requests) for each in (None, 512)),
+        ("helmray", partial(_ours, replicas=2), 1024, requests),
         # HELM's rate is steady from its first second, and it is slow.
         *(("crfm-helm", _helm, each, requests // 4) for each in HELM_THREADS),
         *(("lm-eval", _lm_eval, each, requests) for each in LM_EVAL_CONCURRENCY),
@@ -93,8 +95,9 @@ def speed(folder: Path, requests: int = 4000) -> Iterator[Figure]:
     yield Figure("helmray / lm-eval", best["helmray"] / best["lm-eval"], least=0.9)
 
 
-def _ours(folder: Path, url: str, requests: int, concurrency: int | None) -> Sequence[str | Path]:
-    return helmray(folder, [f"openai:m,base_url={url}" + f",concurrency={concurrency}" * bool(concurrency)], requests)
+def _ours(folder: Path, url: str, requests: int, concurrency: int | None, replicas: int = 1) -> Sequence[str | Path]:
+    model = f"openai:m,base_url={url},replicas={replicas}" + f",concurrency={concurrency}" * bool(concurrency)
+    return helmray(folder, [model], requests)
 
 
 def _helm(folder: Path, url: str, requests: int, threads: int | None) -> Sequence[str | Path]:

@@ -27,7 +27,7 @@ def price(model: Model, backlog: Backlog | None, plans: Plans) -> float | None:
         log.info(f"{model.name} has no tokenizer=, so its price takes a token to be {_BYTES_A_TOKEN} bytes.")
         for (plan, shard), frame in missing.group_by("plan", "shard"):
             prompts = pl.Series(plans.request_table(backlog.plans[plan], shard)["prompt"]).gather(frame["row"])
-            read += prompts.str.len_bytes().sum() / _BYTES_A_TOKEN
+            read += int(prompts.str.len_bytes().sum()) / _BYTES_A_TOKEN
     read += missing.height * len((settings.system_prompt or "").encode()) / _BYTES_A_TOKEN
     limit = pl.col("max_tokens").cast(pl.Int64).clip(settings.answer_tokens or 0) + settings.reasoning_allowance
     written = missing.filter(pl.col("max_tokens") > 0).select((limit * pl.col("num_completions")).sum()).item()

@@ -142,6 +142,13 @@ def test_stated_concurrency_is_a_bound_and_the_default_grows(serve):
     assert free.most_in_flight > 32
 
 
+def test_an_overloaded_server_gets_fewer_requests_at_once_and_none_is_lost(serve, monkeypatch):
+    monkeypatch.setattr("helmray.models.api.client.FIRST_WAIT", 0.1)
+    mock = serve(latency=0.02, intercept=lambda call: error(503, "busy") if mock.in_flight >= 8 else None)
+    assert ask(mock, questions(300), concurrency=64).answered == 300
+    assert 0 < mock.statuses[503] < 600
+
+
 @pytest.mark.parametrize("reports_usage", [True, False])
 def test_the_cap_counts_requests_in_flight(serve, reports_usage):
     # A request reads 3 tokens and writes 5, at a dollar each. Beforehand it is taken to read up to 46.

@@ -127,7 +127,8 @@ class Client:
         def spent(state: RetryCallState) -> bool:
             if isinstance(fault := _fault(state), Throttled):
                 errand.throttles += 1
-                return errand.throttles >= _TRIES_THROTTLED or self._only_throttled(errand)
+                others_pass = (self._answered_at or 0.0) > errand.started
+                return (others_pass and errand.throttles >= _TRIES_THROTTLED) or self._only_throttled(errand)
             errand.faults += 1
             never_reached = isinstance(fault, Unreachable) and self._answered_at is None
             return errand.faults >= (_TRIES_UNREACHED if never_reached else TRIES)
@@ -152,7 +153,7 @@ class Client:
             raise Fault(self._no_echo)
         body = self._dialect.body(request, had)
         try:
-            reply, used, seconds = await self._call(body, request)
+            reply, used, seconds = await self._call(body, errand)
         except Rejected as fault:
             self._dialect.learn(fault, body)
             if self._dialect.body(request, had) == body:
@@ -190,9 +191,9 @@ class Client:
         self._echoes_missed = 0
         return completion
 
-    async def _call(self, body: Body, request: Request) -> tuple[Mapping[str, Any], Tokens, float]:
+    async def _call(self, body: Body, errand: _Errand) -> tuple[Mapping[str, Any], Tokens, float]:
         """One paid call, under a permit. Gives a reply that has choices, what it used, and its seconds."""
-        size = len(f"{self._settings.system_prompt or ''}{request.prompt}".encode(errors="replace"))
+        size = len(f"{self._settings.system_prompt or ''}{errand.request.prompt}".encode(errors="replace"))
         guess, output = size * self._tokens_counted / self._bytes_counted, output_limit(body)
         # No token is shorter than a byte.
         price = self._settings.price(max(size + CHAT_OVERHEAD, guess), output) or 0.0
@@ -216,7 +217,8 @@ class Client:
             if isinstance(fault, Throttled):
                 self._throttled_since = self._throttled_since or sent_at
                 self._gate.refused(sent_at, fault.wait)
-            elif isinstance(fault, Overloaded):
+            # A stray 503 is no sign of overload. One for the same request again and again is.
+            elif isinstance(fault, Overloaded) and (fault.went_unanswered or errand.faults >= 2):
                 self._slots.halve(sent_at)
             raise
         finally:
@@ -252,10 +254,10 @@ class Client:
             return said
         if isinstance(fault, Unreachable):
             return f"{self._model.base_url} cannot be reached. Check base_url, and that the server is up. {said}"
+        if isinstance(fault, Throttled) and self._only_throttled(errand):
+            return f"the server has refused every request for a long while. Check the account's limits. {said}"
         if not isinstance(fault, Transient) or (self._answered_at or 0.0) > errand.started:
             return None
-        if isinstance(fault, Throttled):
-            return f"the server has refused every request for a long while. Check the account's limits. {said}"
         self._given_up += 1
         if self._given_up < _PATIENCE:
             return None

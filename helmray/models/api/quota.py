@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 # Requests reach a server less evenly than they leave, so a stated quota is not used to the last request.
 _SHARE = 0.98
-# The pause after a 429 that names none. It doubles for as long as nothing is accepted.
+# The pause after a 429 that names none. It doubles for as long as nothing is accepted, and a named wait that
+# is very short then grows to a second.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 16.0
 # A refusal costs a pause, so the next is risked only after many pauses' time, and later still if the last round was
 # long. These count the time in which the rate doubles. It grows by a tenth in a third of that.
@@ -81,7 +82,7 @@ class Quota:
         if sent_at >= self._refused_until and self._refused_at is None:
             self._refused_at = now
             self._pause = _SHORTEST_PAUSE if self._accepted > 0 else min(_LONGEST_PAUSE, 2 * self._pause)
-            wait = wait or self._pause
+            wait = max(wait, self._pause / _LONGEST_PAUSE) if wait else self._pause
         self.pause(wait or 0.0, now)
         self._refused_until = self.paused_until
 
