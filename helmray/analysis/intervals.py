@@ -1,5 +1,6 @@
 """95% intervals. The instance is the unit: its trials and perturbed copies are not independent of it."""
 
+import math
 from collections.abc import Iterator
 from statistics import NormalDist
 from typing import NamedTuple
@@ -77,18 +78,17 @@ def paired_mean(differences: Array, span: float) -> Paired:
     keeps a width where the models always or never agree. The test flips the signs of the differences, by the normal
     approximation with a correction for continuity. On right-or-wrong scores that is McNemar's test.
     """
-    from scipy.special import ndtr, stdtrit
-
     n, sizes = differences.shape[-1], np.abs(differences)
     total, squares, largest = differences.sum(-1), (differences**2).sum(-1), sizes.max(-1)
     extreme = np.where(largest > 0, largest, span if np.isfinite(span) else 0.0)
     centre = total / (n + 1)
-    margin = stdtrit(n - 1, 0.975) * np.sqrt((squares + extreme**2 - (n + 1) * centre**2) / (n * (n + 1)))
+    quantile = pl.select(t_quantile(pl.lit(float(n - 1)))).item()
+    margin = quantile * np.sqrt((squares + extreme**2 - (n + 1) * centre**2) / (n * (n + 1)))
     step = np.where(sizes > 0, sizes, largest[..., None]).min(-1)
     z = (np.abs(total) - step).clip(0) / np.sqrt(np.where(squares > 0, squares, 1.0))
     mean = total / n
     low, high = np.minimum(centre - margin, mean), np.maximum(centre + margin, mean)
-    return Paired(mean, low.clip(-span), high.clip(None, span), 2 * ndtr(-z))
+    return Paired(mean, low.clip(-span), high.clip(None, span), np.vectorize(math.erfc)(z / math.sqrt(2)))
 
 
 def paired_estimate(difference: float, variance: float, null_variance: float, n: int) -> Paired:
