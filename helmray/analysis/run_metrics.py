@@ -5,7 +5,7 @@ The arithmetic is NumPy's, since a leaderboard has thousands of small runs and a
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -52,7 +52,9 @@ class _View:
 def run_metrics(scored: ScoredAttempts, kinds: Mapping[str, str], pool_sub_splits: bool = False) -> pl.DataFrame:
     """`kinds` says of each perturbation whether it tests robustness or fairness."""
     attempts = scored.frame()
-    parts = attempts.partition_by("split", "sub_split", as_dict=True)
+    places = attempts.select("split", "sub_split").unique()
+    # Partitioning copies, which a large run has no room for.
+    parts = {places.row(0): attempts} if len(places) == 1 else attempts.partition_by(places.columns, as_dict=True)
     if pool_sub_splits:
         parts |= {(split, None): part for (split,), part in attempts.partition_by("split", as_dict=True).items()}
     owners = {name: scorer for scorer in scored.scorers for name in scored.gave.get(scorer.name, ())}
@@ -97,6 +99,7 @@ class _Part:
             yield context, view, None, self._means(view)
             for reason, estimates in self._whole(rows[~self._failed[rows]]):
                 yield context, view, reason, estimates
+        self._taken.clear()
         if self._scored.scoring.adapter.method != "language_modeling":
             for paired, view in self._paired(views, places, kinds):
                 yield paired, view, None, self._means(view)
@@ -143,10 +146,11 @@ class _Part:
         goodness = {name: np.full(view.total.shape, np.nan) for name, view in views.items()}
         for name, own in rows.items():
             goodness[name][self._instances[own], self._trials[own]] = least[own] * sign
+        del least
 
         def worst(names: Sequence[str | None], present: NDArray[np.bool_]) -> _View:
             failed = np.any([views[name].failed for name in names], axis=0) & present
-            values = np.fmin.reduce([goodness[name] for name in names]) * sign
+            values = reduce(np.fmin, (goodness[name] for name in names)) * sign
             counted = ~np.isnan(values) & (present & ~failed)[..., None]
             return _View(np.where(counted, values, 0.0), counted.astype(float), present, failed)
 

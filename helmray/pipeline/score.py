@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 
 from helmray.analysis.run_metrics import run_metrics
 from helmray.digests import code_fingerprint, digest
@@ -32,6 +33,7 @@ log = logging.getLogger("helmray")
 
 # The responses from which starting Ray to score the rest pays.
 _WORTH_SPREADING = 200_000
+_ATTEMPTS_AT_ONCE = 4096
 # The responses whose texts are gathered for one pool of judges.
 _JUDGED_AT_ONCE = 300_000
 
@@ -252,6 +254,17 @@ class _SetDigest:
 
 
 def _instance_file(run: Run, attempts: pl.DataFrame) -> bytes:
+    """Made a slice at a time, as the rows take many times the memory that the attempts do."""
+    file = io.BytesIO()
+    tables = (_instance_rows(run, each).to_arrow() for each in attempts.iter_slices(_ATTEMPTS_AT_ONCE))
+    first = next(tables)
+    with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+    return file.getvalue()
+
+
+def _instance_rows(run: Run, attempts: pl.DataFrame) -> pl.DataFrame:
     """A row for each attempt and metric. An attempt without scores gets one row, of the main metric."""
     names = metric_names(attempts)
     blank = np.full(len(attempts), np.nan)
@@ -260,11 +273,9 @@ def _instance_file(run: Run, attempts: pl.DataFrame) -> bytes:
     kept[-1] = ~kept.any(0)
     metrics, rows = np.nonzero(kept)
     labels = {"model": run.model, "source": run.source, "scenario": run.scenario, "entry": run.entry}
-    file = io.BytesIO()
-    pl.LazyFrame({"row": rows, "metric": metrics, "value": values[kept]}, nan_to_null=True).select(
+    return pl.DataFrame({"row": rows, "metric": metrics, "value": values[kept]}, nan_to_null=True).select(
         *(pl.lit(value).alias(key) for key, value in labels.items()),
         *(pl.lit(attempts[name]).gather("row") for name in ATTEMPT),
         pl.lit(pl.Series("metric", [*names, run.main_metric], pl.String)).gather("metric"),
         "value",
-    ).sink_parquet(file)
-    return file.getvalue()
+    )
