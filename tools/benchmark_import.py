@@ -32,7 +32,7 @@ def words(seed: object, count: int) -> list[str]:
 
 
 def record(instance: Record, trial: int, prompt: str, tokens: list[str], echo: bool) -> Record:
-    scored = [{"text": token, "logprob": -random.random()} for token in tokens]
+    scored: list[Record] = [{"text": token, "logprob": -random.random()} for token in tokens]
     completion = {"text": "".join(tokens), "logprob": sum(each["logprob"] for each in scored), "tokens": scored}
     return {
         "instance": {"split": "test", **instance},

@@ -195,7 +195,8 @@ def _perturbation(run: Run, name: str | None, computed_on: str | None = "perturb
     """The headline worst cases are named for their kind."""
     if name is None:
         return None
-    found = next((each for each in run.perturbations if each["name"] == name), {"kind": name, "settings": {}})
+    worst: Mapping[str, Any] = {"kind": name, "settings": {}}
+    found = next((each for each in run.perturbations if each["name"] == name), worst)
     marks = {kind: found["kind"] == kind for kind in ("robustness", "fairness")}
     return _present(**{**found["settings"], "name": name, **marks, "computed_on": computed_on})
 

@@ -62,7 +62,7 @@ class Folder:
                 if (raw := self._open(name, stack) or self._open(f"{name}.gz", stack)) is None:
                     yield None
                     return
-                file: Any = io.BufferedReader(raw)  # type: ignore[type-var]
+                file: Any = io.BufferedReader(raw)
                 if file.peek(2).startswith(b"\x1f\x8b"):
                     file = gzip.GzipFile(fileobj=file)
                 stream = JsonStream(io.TextIOWrapper(file, encoding="utf-8-sig"))

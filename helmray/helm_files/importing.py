@@ -95,7 +95,7 @@ class _Importer:
             return run, None
         with folder.reading(STATS) as stream:
             stats = list(stream.items()) if stream else []
-            figures, perturbations = stream and read_stats(stats), perturbations_in(stats)
+            figures, perturbations = read_stats(stats) if stream else None, perturbations_in(stats)
         if figures is None:
             lack = f"no {STATS}" if described.unscorable or self.settings.stats_only else f"no {STATE} and no {STATS}"
             raise BadRun(f"{folder} has {lack}{f', and {described.unscorable}' if described.unscorable else ''}.")
@@ -182,7 +182,7 @@ class _Importer:
     def _is_stored(self, run: Run) -> bool:
         try:
             plan = self.store.plans.get(run.plan_id or "")
-            asked = plan and self.store.plans.outline(plan)
+            asked = self.store.plans.outline(plan) if plan else None
         except DamagedPlan:
             return False
         if asked is None:

@@ -33,7 +33,8 @@ def read_instance(record: Mapping[str, Any], name: str, perturbation: str | None
         )
         for each in record["references"]
     )
-    split, sub_split = record.get("split") or "test", record.get("sub_split")
+    split: Split = record.get("split") or "test"
+    sub_split = record.get("sub_split")
     if split not in get_args(Split):
         raise ValueError(f'an instance has the unknown split "{split}"')
     return Instance(_content(record["input"]), references, split, sub_split and _text(sub_split), name, perturbation)
@@ -124,7 +125,7 @@ def _completion(record: Mapping[str, Any], echo: bool) -> Completion:
     tokens = [_text(token["text"]) for token in record["tokens"]]
     values = [float(token.get("logprob") or 0.0) for token in record["tokens"]]
     logprobs: list[float | None] = [None, *values[1:]] if echo and values[:1] == [0.0] else [*values]
-    reason = record.get("finish_reason")
+    reason: Any = record.get("finish_reason")
     reason = reason.get("reason") if isinstance(reason, dict) else reason
     unknown = not record.get(OWN_KEY, {}).get("has_logprobs", tokens or not text or total)
     return Completion(
