@@ -14,8 +14,8 @@ from helmray.helm_files.conf import read_conf
 from helmray.options import parse_entry
 from helmray.scenarios import registry
 from helmray.shipped import CONFIGS
+from helmray.table_files.reading import SUFFIXES
 from helmray.user_files.entries import split_path
-from helmray.user_files.reading import SUFFIXES
 from helmray.validation import check_settings
 from helmray.yaml_files import read_yaml
 

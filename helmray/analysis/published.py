@@ -19,9 +19,9 @@ from helmray.models.catalogue import lookup
 from helmray.scenarios.registry import scenarios
 from helmray.store import Run, Store
 from helmray.store.runs import RUN_METRICS
-from helmray.user_files.cells import Row, plain_name
-from helmray.user_files.reading import open_table
-from helmray.user_files.table import Table
+from helmray.table_files.cells import Row, plain_name
+from helmray.table_files.reading import open_table
+from helmray.table_files.table import Table
 
 log = logging.getLogger("helmray")
 

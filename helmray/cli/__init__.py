@@ -1,5 +1,6 @@
 """The command line: it reads arguments and prints. Each command imports what it needs only when it is called."""
 
+import io
 import os
 import signal
 import sys
@@ -31,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.stderr is sys.__stderr__:  # A descriptor of our own, which stays open while Ray's start is silenced.
         sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale cannot print every table.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with showing_messages():
             app(spread_lists(sys.argv[1:] if arguments is None else arguments), prog_name="helmray")

@@ -15,8 +15,8 @@ from helmray.perturbations.perturbation import Perturbation, on_input
 from helmray.plugins.code import Code
 from helmray.plugins.decorators import Plugin
 from helmray.scenarios.task import Task
+from helmray.table_files.json_tables import Record, records_table
 from helmray.user_files.entries import OwnEntry
-from helmray.user_files.json_tables import Record, records_table
 from helmray.user_files.tasks import own_tasks
 from helmray.validation import check_value
 

@@ -1,1 +1,1 @@
-"""Reads the tables that users bring, and makes scenarios of them."""
+"""Makes scenarios of the tables that users bring."""

@@ -13,9 +13,9 @@ from string import ascii_uppercase
 from typing import get_args
 
 from helmray.errors import InputError
-from helmray.user_files.cells import BadRow, Items, Row, clean, quoted
+from helmray.table_files.cells import BadRow, Items, Row, clean, quoted
+from helmray.table_files.table import Table
 from helmray.user_files.settings import AnswerFormat
-from helmray.user_files.table import Table
 
 _SEPARATORS = ("\n", "|", ";", ", ", ",")
 _LETTERED = re.compile(r"(?:(?:option|choice|answer)[ _]?)?\(?([a-z])(?:[.):]{1,2}\s*(.*))?", re.IGNORECASE | re.DOTALL)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from string import ascii_lowercase
 
 from helmray.errors import InputError, unknown
-from helmray.user_files.cells import plain_name
+from helmray.table_files.cells import plain_name
+from helmray.table_files.table import Table
 from helmray.user_files.settings import TableSettings
-from helmray.user_files.table import Table
 
 # For each role, plain names in ranks. A later rank counts only where the table has no name of an earlier one.
 _USUAL = {

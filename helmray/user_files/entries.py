@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from helmray.errors import InputError
 from helmray.options import format_entry
-from helmray.user_files.reading import SUFFIXES
+from helmray.table_files.reading import SUFFIXES
 
 HUB = "hf:"
 _OPTION = re.compile(r"(?:^|,)\s*([A-Za-z_]+)\s*=")

@@ -11,7 +11,7 @@ from helmray.perturbations.sets import SETS
 from helmray.prompts.adapter import JOINT, Adapter, completion, generation, multiple_choice
 from helmray.records import Split
 from helmray.scenarios.task import EXACT, HARMS, Scenario, Task, Taxonomy
-from helmray.user_files.cells import plain_name
+from helmray.table_files.cells import plain_name
 from helmray.user_files.items import Part, Survey, instances, room_for, survey
 from helmray.user_files.settings import TableSettings, TaskKind
 

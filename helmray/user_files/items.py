@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from helmray.errors import InputError
 from helmray.records import Instance, Reference, Split
-from helmray.user_files.cells import BadRow, Items, Row, Unusable, plain_name, quoted
+from helmray.table_files.cells import BadRow, Items, Row, Unusable, plain_name, quoted
+from helmray.table_files.table import Table
 from helmray.user_files.choices import FormatSurvey, loosely, position, read_choices, straightened, written_list
 from helmray.user_files.columns import Columns
 from helmray.user_files.settings import AnswerFormat, TableSettings
-from helmray.user_files.table import Table
 
 log = logging.getLogger("helmray")
 

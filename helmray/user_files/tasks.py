@@ -13,13 +13,13 @@ from helmray.helm_files.expanders import EXPANDERS
 from helmray.metrics.registry import describe, scorer_of
 from helmray.prompts.adapter import Adapter
 from helmray.scenarios.task import Scenario, Task, Taxonomy
+from helmray.table_files.reading import open_table
+from helmray.table_files.table import Table
 from helmray.user_files.columns import expected_names, find_columns
 from helmray.user_files.entries import HUB, OwnEntry
 from helmray.user_files.inference import infer_task
 from helmray.user_files.items import Part
-from helmray.user_files.reading import open_table
 from helmray.user_files.settings import TableSettings
-from helmray.user_files.table import Table
 from helmray.validation import check_settings
 
 log = logging.getLogger("helmray")

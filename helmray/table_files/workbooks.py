@@ -14,8 +14,8 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from helmray.errors import InputError, first_line, unknown
-from helmray.user_files.cells import BadRow, Row, Unusable, clean
-from helmray.user_files.table import Table, find_header, under_header
+from helmray.table_files.cells import BadRow, Row, Unusable, clean
+from helmray.table_files.table import Table, find_header, under_header
 
 MAX_UNPACKED = 2 * 1024**3
 _NUMBER_FORMAT = re.compile(r"(?P<thousands>#,##)?(?P<digits>0+)(?:\.(?P<decimals>0+))?(?P<percent>%)?")

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from helmray.errors import InputError
+from helmray.table_files.cells import plain_name
+from helmray.table_files.delimited import read_delimited
+from helmray.table_files.json_tables import read_json_table
+from helmray.table_files.table import Table
 from helmray.text_files import find_encoding
-from helmray.user_files.cells import plain_name
-from helmray.user_files.delimited import read_delimited
-from helmray.user_files.json_tables import read_json_table
-from helmray.user_files.table import Table
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *_JSON_SUFFIXES, ".parquet", ".pq", ".xlsx", ".xlsm")
@@ -40,13 +40,13 @@ def open_table(
         if start.startswith(mark):
             raise InputError(f"{path} {problem}")
     if start.startswith(b"PK\x03\x04"):
-        from helmray.user_files.workbooks import read_workbook
+        from helmray.table_files.workbooks import read_workbook
 
         return read_workbook(path, names, sheet, header_row)
     if sheet is not None:
         raise InputError(f"{path} is not a workbook, so it has no sheet {sheet}.")
     if start.startswith(b"PAR1"):
-        from helmray.user_files.parquet_tables import read_parquet_table
+        from helmray.table_files.parquet_tables import read_parquet_table
 
         return read_parquet_table(path)
     encoding = find_encoding(path, encoding)

@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from helmray.errors import InputError
-from helmray.user_files import cells, workbooks
-from helmray.user_files.reading import open_table
+from helmray.table_files import cells, workbooks
+from helmray.table_files.reading import open_table
 
 HEADER = ["question", "answer"]
 ROWS = [["Café, or tea?", "007"], ['He said "1;2"\nand left', "1.50"], ["Namibia’s code?", "NA"], ["Nothing?", "None"]]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from helmray.errors import InputError
-from helmray.user_files.cells import MAX_COLUMNS, BadRow, Row, flatten, plain_name, too_deep, too_wide
-from helmray.user_files.table import Table
+from helmray.table_files.cells import MAX_COLUMNS, BadRow, Row, flatten, plain_name, too_deep, too_wide
+from helmray.table_files.table import Table
 
 # A record's number, its line if that is known, and its value.
 Record = tuple[int, int | None, Any]

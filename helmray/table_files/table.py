@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from helmray.errors import InputError
-from helmray.user_files.cells import MAX_COLUMNS, Row, plain_name, quoted, too_wide
+from helmray.table_files.cells import MAX_COLUMNS, Row, plain_name, quoted, too_wide
 
 log = logging.getLogger("helmray")
 

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from helmray.errors import InputError
-from helmray.user_files.cells import MAX_CELL, BadRow, Row, clean
-from helmray.user_files.table import Header, Table, find_header, under_header
+from helmray.table_files.cells import MAX_CELL, BadRow, Row, clean
+from helmray.table_files.table import Header, Table, find_header, under_header
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 # Excel's way to state the separator, on the first line.

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from helmray.errors import InputError, first_line
-from helmray.user_files.cells import MAX_DEPTH, BadRow, Row, flatten
-from helmray.user_files.table import Table
+from helmray.table_files.cells import MAX_DEPTH, BadRow, Row, flatten
+from helmray.table_files.table import Table
 
 
 def read_parquet_table(path: Path) -> Table:
