@@ -50,7 +50,9 @@ class Backlog:
         missing = distinct.join(store.responses(model_id).index(), on="digest", how="anti", maintain_order="left")
         read = pl.col("num_prompt_tokens").fill_null(_UNKNOWN_PROMPT_TOKENS) * pl.col("novelty")
         written = pl.col("max_tokens").clip(1, _TYPICAL_OUTPUT) * pl.col("num_completions")
-        return cls(plans, distinct.height, missing.with_columns(cost=read + _OUTPUT_WEIGHT * written))
+        # The driver holds this for every model at once, so it keeps only numbers.
+        kept = ("plan", "shard", "row", "num_prompt_tokens", "max_tokens", "num_completions")
+        return cls(plans, distinct.height, missing.select(*kept, cost=read + _OUTPUT_WEIGHT * written))
 
     @property
     def cost(self) -> float:

@@ -139,9 +139,11 @@ class Cluster:
         try:
             with warnings.catch_warnings(action="ignore"), _native_messages_hidden():
                 ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False, **local)
-        except (ConnectionError, ValueError) as error:
+        except Exception as error:
+            if local:
+                raise HelmrayError(f"Ray could not be started: {first_line(error)}") from None
             raise InputError(
-                f"There is no Ray cluster at --address {self._address} ({first_line(error)}). "
+                f"No Ray cluster could be joined at --address {self._address} ({first_line(error)}). "
                 "Start one with `ray start --head`, or leave the option out."
             ) from None
 

@@ -52,17 +52,8 @@ def run_suite(suite: Suite, refresh: Sequence[str] = (), progress: Progress | No
 
         progress.stage("scoring")
         for model, backlog in work:
-            responses = store.responses(model.id)
-            responses.compact()
-            failed = backlog.missing.join(responses.index(), on="digest", how="anti")["digest"]
-            counts[model.id] = replace(
-                counts[model.id], executed=backlog.missing.height - len(failed), failed=len(failed)
-            )
-            if len(failed) and model.id not in stopped:
-                example = responses.failures().get(failed[0], "not run")
-                log.error(
-                    f"{model.name}: {len(failed):,} requests failed, and the next run retries them. One: {example}"
-                )
+            failed = _settle(store, model, backlog, quietly=model.id in stopped)
+            counts[model.id] = replace(counts[model.id], executed=backlog.missing.height - failed, failed=failed)
         del work
         score_runs(store, runs, cluster, stopped)
 
@@ -80,6 +71,19 @@ def run_suite(suite: Suite, refresh: Sequence[str] = (), progress: Progress | No
     store.files.write_json("summary.json", summary.to_json())
     publish(store)
     return summary
+
+
+def _settle(store: Store, model: Model, backlog: Backlog, quietly: bool) -> int:
+    """Merges a model's new parts, and counts the requests that it has still not answered."""
+    responses = store.responses(model.id)
+    responses.compact()
+    failed = Backlog.find(store, model.id, backlog.plans).missing
+    if failed.height and not quietly:
+        plan, shard, row = failed.select("plan", "shard", "row").row(0)
+        first = store.plans.outline(backlog.plans[plan]).filter(shard=shard, row=row)["digest"].item()
+        example = responses.failures().get(first, "not run")
+        log.error(f"{model.name}: {failed.height:,} requests failed, and the next run retries them. One: {example}")
+    return failed.height
 
 
 def named(name: str, models: Sequence[Model]) -> list[Model]:

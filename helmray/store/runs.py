@@ -160,7 +160,6 @@ class Runs:
 def _run_from(values: dict[str, Any]) -> Run:
     values["adapter"] = Adapter(**{key: _tuples(value) for key, value in values["adapter"].items()})
     values["skipped"] = values["skipped"] and Skip(**values["skipped"])
-    values.pop("overall", None)  # TEMPORARY
     return Run(**values)
 
 

@@ -21,7 +21,7 @@ from helmray.models.local.seq2seq import Seq2SeqRunner
 from helmray.records import Completion, Failure, Request, Response
 
 _SAMPLE = "The river rose in the night, and by morning seven boats had come loose from their posts near an old mill."
-_CPU_CACHE_BYTES = 640 << 20
+_CPU_CACHE_BYTES = 512 << 20
 
 
 class _Job(NamedTuple):

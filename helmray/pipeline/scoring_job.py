@@ -1,0 +1,148 @@
+"""Scores one run from its stored responses, here or in a Ray task."""
+
+import gc
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+
+from helmray.analysis.run_metrics import run_metrics
+from helmray.digests import code_fingerprint, digest
+from helmray.metrics.attempts import ATTEMPT, Keyed, ScoredAttempts, metric_names
+from helmray.metrics.judges import KINDS, Judge
+from helmray.metrics.registry import register, scorers_for
+from helmray.metrics.scorer import Judged, Scorer, Scoring
+from helmray.records import Response, response_key
+from helmray.store import Run, Store
+from helmray.store.plans import Plan
+
+_ATTEMPTS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class ScoringJob:
+    run: Run
+    plan: Plan
+    # The rows of the model's index that answer the plan, and the errors of the requests that have none.
+    index: pl.DataFrame
+    errors: Mapping[str, str]
+    profiles: Mapping[str, Any]
+    # By scorer: its judge, or why that cannot be had, and then what it said.
+    judges: Mapping[str, Judge | str] = field(default_factory=dict)
+    judged: Mapping[str, Judged] = field(default_factory=dict)
+    # The run's scorers that come from plugins, which a worker has not loaded.
+    plugins: Sequence[Scorer] = ()
+
+    def fingerprint(self) -> str:
+        """Of all but the judges. Responses never change, so their number and their times of birth identify them."""
+        scorers = {s.name: s.version or s.library_version for s in scorers_for(self.run.adapter, self.run.scorers)}
+        options = {key: value for key, value in self.run.options.items() if key in scorers or key not in KINDS}
+        settings = replace(self.run, options=options, started=0.0, scored=None, instances_id=None, prompts_id=None)
+        births = int((self.index["created"].to_physical().to_numpy() % 2**31).sum())
+        code = code_fingerprint("metrics", "analysis")
+        return digest(asdict(settings), len(self.index), births, len(self.errors), dict(self.profiles), scorers, code)
+
+    def stamp(self) -> str:
+        """What the scores are made from. A judge that failed leaves another stamp, so it is tried again."""
+        return "-".join([self.fingerprint(), *(j.id if isinstance(j, Judge) else "" for j in self.judges.values())])
+
+    def is_done(self, stamp: str) -> bool:
+        """A judge that is out of reach today does not take away the scores that it gave before."""
+        ours, theirs = self.stamp().split("-"), stamp.split("-")
+        return len(ours) == len(theirs) and all(a in ("", b) for a, b in zip(ours, theirs, strict=True))
+
+    def shards(self, store: Store) -> Iterator[tuple[list[Keyed], dict[str, Response]]]:
+        """Each shard's queries, and the responses that they have."""
+        model_id = self.run.model_id
+        for shard in range(len(self.plan.shards)):
+            queries, wanted = store.plans.queries(self.plan, shard), self.index
+            if len(self.plan.shards) > 1:
+                wanted = wanted.filter(pl.col("digest").is_in([name for name, _ in queries]))
+            responses = store.responses(model_id).read(wanted)
+            yield (
+                [(response_key(model_id, name), query) for name, query in queries],
+                {response_key(model_id, name): response for name, response in responses.items()},
+            )
+
+
+@contextmanager
+def _lean() -> Iterator[None]:
+    """Scoring makes many small objects and small matrices. Hunting cycles and idling BLAS threads double its cost."""
+    from threadpoolctl import threadpool_limits
+
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_lean()
+def score_run(store: Store, job: ScoringJob) -> None:
+    run = job.run
+    for plugin in job.plugins:
+        register(plugin)
+    scoring = Scoring(run.adapter, run.options, {**run.model_facts, "profiles": job.profiles}, job.judged)
+    scored = ScoredAttempts(scorers_for(run.adapter, run.scorers), scoring)
+    errors = {response_key(run.model_id, name): error for name, error in job.errors.items()}
+    instances, prompts = _SetDigest(), _SetDigest()
+    for queries, responses in job.shards(store):
+        scored.add(queries, responses, errors)
+        instances.add({(q.instance.id, q.instance.input) for _, q in queries if q.instance.perturbation is None})
+        prompts.add({q.request.prompt for _, q in queries if q.instance.perturbation is None})
+    kinds = {each["name"]: each["kind"] for each in run.perturbations}
+    store.runs.write(
+        replace(run, scored=job.stamp(), instances_id=instances.hex(), prompts_id=prompts.hex()),
+        run_metrics(scored, kinds, run.pool_sub_splits),
+        _instance_file(run, scored.frame()),
+    )
+
+
+class _SetDigest:
+    """A digest of many values that depends on neither their order nor how they were split into shards."""
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+
+    def add(self, values: set[Any]) -> None:
+        self._seen.update(int(digest(value)[:15], 16) for value in values)
+
+    def hex(self) -> str:
+        return digest(len(self._seen), sum(self._seen))
+
+
+def _instance_file(run: Run, attempts: pl.DataFrame) -> bytes:
+    """Made a slice at a time, as the rows take many times the memory that the attempts do."""
+    file = io.BytesIO()
+    tables = (_instance_rows(run, each).to_arrow() for each in attempts.iter_slices(_ATTEMPTS_AT_ONCE))
+    first = next(tables)
+    with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+    return file.getvalue()
+
+
+def _instance_rows(run: Run, attempts: pl.DataFrame) -> pl.DataFrame:
+    """A row for each attempt and metric. An attempt without scores gets one row, of the main metric."""
+    names = metric_names(attempts)
+    blank = np.full(len(attempts), np.nan)
+    values = np.stack([*(attempts[name].to_numpy() for name in names), blank])
+    kept = ~np.isnan(values)
+    kept[-1] = ~kept.any(0)
+    metrics, rows = np.nonzero(kept)
+    labels = {"model": run.model, "source": run.source, "scenario": run.scenario, "entry": run.entry}
+    return pl.DataFrame({"row": rows, "metric": metrics, "value": values[kept]}, nan_to_null=True).select(
+        *(pl.lit(value).alias(key) for key, value in labels.items()),
+        *(pl.lit(attempts[name]).gather("row") for name in ATTEMPT),
+        pl.lit(pl.Series("metric", [*names, run.main_metric], pl.String)).gather("metric"),
+        "value",
+    )
