@@ -102,9 +102,17 @@ class Reach:
                 modules += [each for each in members.values() if isinstance(each, ModuleType) and each not in modules]
                 used |= members
         imports = [self._imported(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
-        # A docstring is a constant that no instruction loads, so it does not count.
-        program = [(step.opname, self._of(step.argval)) for step in steps if step.opname not in ("NOP", "EXTENDED_ARG")]
+        program = [self._code(code) for code in _nested(function.__code__)]
         return [program, imports, self._of((function.__defaults__, function.__kwdefaults__, used))]
+
+    def _code(self, code: CodeType) -> object:
+        """Constants count where an instruction uses them, which leaves out the docstring."""
+        steps = [
+            (step.opname, self._of(code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval))
+            for step in dis.get_instructions(code)
+            if step.opname not in ("NOP", "EXTENDED_ARG")
+        ]
+        return [code.co_varnames, code.co_exceptiontable.hex(), steps]
 
     def _imported(self, name: str) -> str | None:
         """The digest of a file of the user's that a function imports only when it runs."""

@@ -35,7 +35,7 @@ def length(prediction, instance):
 
 @helmray.perturbation(kind="fairness")
 def no_vowels(text, random):
-    return VOWEL.sub("", text)
+    return VOWEL.sub("", string=text)
 
 @helmray.backend
 class parrot:
@@ -69,6 +69,8 @@ def versions(file):
         ("min(len", "max(len", {"length"}),
         ("lower_is_better=True", "lower_is_better=True, version='2'", {"length"}),
         ("[aeiou]", "[aeiouy]", {"no_vowels"}),
+        ("string=text", "count=text", {"no_vowels"}),
+        ("(text, random)", "(random, text)", {"no_vowels"}),
         ("and more", "and less", {"parrot"}),
     ],
 )
