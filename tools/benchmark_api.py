@@ -151,7 +151,8 @@ def scale(folder: Path, requests: int = 100_000) -> Iterator[Figure]:
         if driver.returncode:
             sys.exit("helmray failed.")
         yield Figure("requests a second", rate(stats_at(url), requests))
-    fifth = len(marks) // 5
+    if not (fifth := len(marks) // 5):
+        sys.exit("The run was too short to compare its start with its end. Raise --requests.")
     early, late = ((marks[b][1] - marks[a][1]) / (marks[b][0] - marks[a][0]) for a, b in ((0, fifth), (-1 - fifth, -1)))
     yield Figure("rate in the last fifth / in the first", late / early, least=0.8)
     yield Figure("the driver's peak memory, MB", peak / 1e6, most=2000)
