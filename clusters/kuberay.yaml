@@ -20,6 +20,9 @@ spec:
           containers:
             - name: head
               image: YOUR_REGISTRY/helmray:latest
+              # Keep this in step with the worker group below.
+              env:
+                - {name: HELMRAY_AUTOSCALES_TO, value: "nodes=8,cpus=7,gpus=1"}
               envFrom:
                 - secretRef: {name: helmray-keys}
               resources:

@@ -64,3 +64,15 @@ def pytest_collection_modifyitems(config, items):
         if not torch.cuda.is_available():
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
             items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+@pytest.fixture
+def run(helmray, ray_cluster):
+    """`helmray run` into ./results, which must end with the given status."""
+
+    def run(*arguments, status=0):
+        finished = helmray("run", *arguments)
+        assert finished.status == status, finished.err
+        return finished
+
+    return run

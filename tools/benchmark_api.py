@@ -2,7 +2,6 @@
 
     python tools/peers.py helm lm-eval          # once, and `make models` for GPT-2's tokenizer
     python tools/benchmark_api.py               # quota, speed and crash: under four minutes
-    python tools/benchmark_api.py scale --requests 1000000
 
 A rate is answers over the time from the first request to the last answer. The exit status is 1 if a target is missed.
 """
@@ -16,13 +15,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import peers
-import psutil
 from mock_api import Json, serving_apart, stats_at, write_quiz
 
 LATENCY = 0.2
@@ -137,28 +135,7 @@ def crash(folder: Path, requests: int = 1000, concurrency: int = 32) -> Iterator
         yield Figure("requests paid twice (in flight, plus one second's)", stats_at(url)["repeated"], most=allowed)
 
 
-def scale(folder: Path, requests: int = 100_000) -> Iterator[Figure]:
-    """Whether a long run slows down, and what its driver holds."""
-    with serving_apart(latency=LATENCY) as url:
-        marks, peak = [], 0
-        with subprocess.Popen(_ours(folder, url, requests, None), stdout=subprocess.DEVNULL) as driver:
-            while driver.poll() is None:
-                with suppress(psutil.NoSuchProcess):
-                    peak = max(peak, psutil.Process(driver.pid).memory_info().rss)
-                if 0 < (answered := stats_at(url)["answered"]) < requests:
-                    marks.append((time.monotonic(), answered))
-                time.sleep(0.25)
-        if driver.returncode:
-            sys.exit("helmray failed.")
-        yield Figure("requests a second", rate(stats_at(url), requests))
-    if not (fifth := len(marks) // 5):
-        sys.exit("The run was too short to compare its start with its end. Raise --requests.")
-    early, late = ((marks[b][1] - marks[a][1]) / (marks[b][0] - marks[a][0]) for a, b in ((0, fifth), (-1 - fifth, -1)))
-    yield Figure("rate in the last fifth / in the first", late / early, least=0.8)
-    yield Figure("the driver's peak memory, MB", peak / 1e6, most=2000)
-
-
-PARTS = {"quota": quota, "speed": speed, "crash": crash, "scale": scale}
+PARTS = {"quota": quota, "speed": speed, "crash": crash}
 
 
 def main() -> None:

@@ -84,14 +84,12 @@ class Cluster:
         """The nodes that are up, or those that an autoscaler may start."""
         import ray
 
-        def node(resources: Any, count: int = 1) -> Node:
-            return Node(resources.get("CPU", 0), resources.get("GPU", 0), resources.get("memory", 0), count)
+        from helmray.pipeline.autoscaling import possible_nodes
 
         self.start()
-        alive = [node(each["Resources"]) for each in ray.nodes() if each["Alive"]]
-        config = ray._private.state.state.get_cluster_config()
-        groups = [each for each in config.node_group_configs if each.max_count and each.resources] if config else []
-        possible = [node(each.resources, each.max_count if each.max_count > 0 else 1024) for each in groups]
+        offers = [each["Resources"] for each in ray.nodes() if each["Alive"]]
+        alive = [Node(each.get("CPU", 0), each.get("GPU", 0), each.get("memory", 0)) for each in offers]
+        possible = [] if self.is_embedded else possible_nodes(ray.get_runtime_context().gcs_address or "")
 
         def size(nodes: list[Node]) -> tuple[float, float]:
             return sum(each.gpus * each.copies for each in nodes), sum(each.cpus * each.copies for each in nodes)

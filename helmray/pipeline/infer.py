@@ -19,6 +19,8 @@ from helmray.progress import Progress
 
 log = logging.getLogger("helmray")
 
+_STOP_SECONDS = 5
+
 
 def infer(
     work: Sequence[tuple[Model, Backlog]], cluster: Cluster, progress: Progress, apis: ApiPools
@@ -76,9 +78,14 @@ def infer(
             for thread in threads:
                 thread.start()
             for thread in threads:
-                thread.join()
+                while thread.is_alive():  # A wait with no end would not see a Ctrl-C that reaches another thread.
+                    thread.join(0.1)
         finally:
             pools.stop()
+            # A thread that called Ray after its shutdown would start another.
+            for thread in threads:
+                if thread.is_alive():
+                    thread.join(_STOP_SECONDS)
     if fatal:
         raise HelmrayError(fatal[0])
     return stopped

@@ -21,16 +21,6 @@ KEY = "sk-live-0123456789abcdefghijklmnop"
 DOLLAR_A_TOKEN = "input_price=1e6,output_price=1e6"
 
 
-@pytest.fixture
-def run(helmray, ray_cluster):
-    def run(*arguments, status=0):
-        finished = helmray("run", *arguments)
-        assert finished.status == status, finished.err
-        return finished
-
-    return run
-
-
 def value(metric, **where):
     return table("metrics", metric=metric, perturbation=None, **where).select("value", "n").row(0)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from helmray.pipeline.autoscaling import possible_nodes
 from tests.environments import OFFLINE_PIP, make_environment
 from tests.results import counts
 from tests.shared import SHARED, absent
@@ -138,10 +139,18 @@ def test_a_run_waits_for_the_autoscaler_and_says_so(shell, tmp_path):
     """The autoscaler is the real one. Its provider starts raylets on this machine, in place of cloud nodes."""
     from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID as head
 
-    provider = {"type": "fake_multinode", "head_node_id": head, "launch_multiple": True, "use_node_id_as_ip": True}
+    module = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    provider = {
+        "type": "external",
+        "module": module,
+        "head_node_id": head,
+        "launch_multiple": True,
+        "use_node_id_as_ip": True,
+    }
     config = {
         "cluster_name": "test",
         "max_workers": 2,
+        "worker_start_ray_commands": [],
         "provider": provider | {"disable_node_updaters": True, "disable_launch_config_check": True},
         "head_node_type": "ray.head.default",
         "available_node_types": {
@@ -172,7 +181,7 @@ def test_cluster_files_pass_rays_schema(name):
     assert any("clusters/setup.sh" in command for command in config["worker_setup_commands"])
 
 
-def test_the_rayjob_runs_a_command_that_helmray_accepts():
+def test_the_rayjob_runs_a_command_that_helmray_accepts(monkeypatch):
     from typer.main import get_group
 
     from helmray.cli import app
@@ -181,4 +190,8 @@ def test_the_rayjob_runs_a_command_that_helmray_accepts():
     program, command, *arguments = spec["entrypoint"].split()
     parsed = get_group(app).commands[command].make_context(command, arguments).params
     assert (program, parsed["suite"], parsed["address"]) == ("helmray", "core", "auto")
-    assert spec["rayClusterSpec"]["workerGroupSpecs"][0]["minReplicas"] == 0
+    [variable] = spec["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["env"]
+    monkeypatch.setenv(variable["name"], variable["value"])
+    [workers] = spec["rayClusterSpec"]["workerGroupSpecs"]
+    limits = workers["template"]["spec"]["containers"][0]["resources"]["limits"]
+    assert possible_nodes("") == [(int(limits["cpu"]), limits["nvidia.com/gpu"], 0, workers["maxReplicas"])]
