@@ -3,6 +3,7 @@
 import json
 import logging
 import threading
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +33,7 @@ class Pools:
 
     def __init__(self) -> None:
         self.stopping = threading.Event()
-        self._datasets: list[Any] = []
+        self._name = f"helmray-{uuid.uuid4().hex[:8]}"
 
     def stream(
         self, blocks: Sequence[Block], actor: type, arguments: Sequence[Any], pool: dict[str, Any], **resources: Any
@@ -44,35 +45,37 @@ class Pools:
         for handler in logging.getLogger("ray.data").handlers:
             if type(handler).__name__ != "SessionFileHandler":
                 handler.setLevel(logging.CRITICAL)
-        dataset = ray.data.from_blocks([block.to_table() for block in blocks])
+        tables = [block.to_table() for block in blocks]
+        dataset = ray.data.from_blocks(tables)
         context = dataset.context
         context.enable_progress_bars = context.print_on_execution_start = False
         # Waiting for a quota or an autoscaler is no fault, and actors bound their own restarts.
         context.execution_no_progress_timeout_s = -1
         dataset = dataset.map_batches(
             actor,
-            batch_size=None,
+            batch_size=tables[0].num_rows,  # One block. Ray wants a number wherever there are GPUs.
             batch_format="pyarrow",
             fn_constructor_args=arguments,
             compute=ray.data.ActorPoolStrategy(**pool),
             **resources,
         )
-        self._datasets.append(dataset)
+        name = f"{self._name}-{uuid.uuid4().hex[:8]}"
+        dataset.set_name(name)
         try:
             if not self.stopping.is_set():
                 for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
                     yield from (Outcome(**json.loads(each)) for each in batch["outcome"].to_pylist())
         finally:
-            _shut_down(dataset)
-            self._datasets.remove(dataset)
+            _shut_down(name)
 
     def stop(self) -> None:
         self.stopping.set()
-        for dataset in list(self._datasets):
-            _shut_down(dataset)
+        _shut_down(self._name)
 
 
-def _shut_down(dataset: Any) -> None:
-    """Frees the actors now. Ray Data has no public way to, and would keep them until the dataset is collected."""
-    if executor := getattr(dataset, "_current_executor", None):
-        executor.shutdown(force=True)
+def _shut_down(name: str) -> None:
+    """Frees the actors of the datasets whose names start so. Ray Data has no public way, but each runs in a thread."""
+    threads: list[Any] = threading.enumerate()
+    for executor in threads:
+        if getattr(executor, "_dataset_id", "").startswith(name):
+            executor.shutdown(force=True)

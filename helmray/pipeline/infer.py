@@ -1,7 +1,9 @@
 """Has every model answer its missing requests. One model's failure does not stop the others."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -77,15 +79,17 @@ def infer(
         try:
             for thread in threads:
                 thread.start()
-            for thread in threads:
-                while thread.is_alive():  # A wait with no end would not see a Ctrl-C that reaches another thread.
-                    thread.join(0.1)
+            _wait_for(threads, math.inf)
         finally:
             pools.stop()
-            # A thread that called Ray after its shutdown would start another.
-            for thread in threads:
-                if thread.is_alive():
-                    thread.join(_STOP_SECONDS)
+            _wait_for(threads, _STOP_SECONDS)  # A thread that called Ray after its shutdown would start another.
     if fatal:
         raise HelmrayError(fatal[0])
     return stopped
+
+
+def _wait_for(threads: Sequence[threading.Thread], seconds: float) -> None:
+    """Polls, because `join` can miss a Ctrl-C, and one that interrupts it leaves a live thread marked as ended."""
+    deadline = time.monotonic() + seconds
+    while any(thread.is_alive() for thread in threads) and time.monotonic() < deadline:
+        time.sleep(0.02)

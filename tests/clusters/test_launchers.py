@@ -145,13 +145,17 @@ def test_a_run_waits_for_the_autoscaler_and_says_so(shell, tmp_path):
         "module": module,
         "head_node_id": head,
         "launch_multiple": True,
-        "use_node_id_as_ip": True,
     }
     config = {
         "cluster_name": "test",
         "max_workers": 2,
+        **{f"{kind}_commands": [] for kind in ("initialization", "setup", "head_setup", "worker_setup")},
+        "head_start_ray_commands": [],
         "worker_start_ray_commands": [],
-        "provider": provider | {"disable_node_updaters": True, "disable_launch_config_check": True},
+        "auth": {},
+        "file_mounts": {},
+        "provider": provider
+        | dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True),
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {}, "node_config": {}, "max_workers": 0},

@@ -120,10 +120,9 @@ def test_a_node_that_cannot_see_the_folder_is_named_before_any_work(raylets, hel
         absent("hiding a folder from a node needs root and unshare")
     ray = Path(sys.executable).with_name("ray")
     joining = f"{ray} start --address {raylets.address} --num-cpus 1 --object-store-memory 100000000 --block"
+    joinable = {"PYTHONUNBUFFERED": "1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
     hidden = ["unshare", "--mount", "sh", "-c", f"mount -t tmpfs none {tmp_path} && exec {joining}"]
-    node = subprocess.Popen(
-        hidden, cwd="/", stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONUNBUFFERED": "1"}
-    )
+    node = subprocess.Popen(hidden, cwd="/", stdout=subprocess.PIPE, text=True, env=os.environ | joinable)
     try:
         assert any("Ray runtime started" in line for line in node.stdout)
         assert "cannot see" in finish(start(raylets, "-m", "scripted:a"), status=2)
