@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from ray.autoscaler._private.util import prepare_config, validate_config
 
 from helmray.pipeline.autoscaling import possible_nodes
 from tests.environments import OFFLINE_PIP, make_environment
@@ -146,21 +147,12 @@ def test_a_run_waits_for_the_autoscaler_and_says_so(shell, tmp_path):
         "head_node_id": head,
         "launch_multiple": True,
     }
-    config = {
-        "cluster_name": "test",
-        "max_workers": 2,
-        **{f"{kind}_commands": [] for kind in ("initialization", "setup", "head_setup", "worker_setup")},
-        "head_start_ray_commands": [],
-        "worker_start_ray_commands": [],
-        "auth": {},
-        "file_mounts": {},
-        "provider": provider
-        | dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True),
-        "head_node_type": "ray.head.default",
-        "available_node_types": {
-            "ray.head.default": {"resources": {}, "node_config": {}, "max_workers": 0},
-            "gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
-        },
+    provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True, "disable_launch_config_check": True}
+    config = prepare_config(yaml.safe_load((ROOT / "clusters/aws.yaml").read_text()))
+    config |= {"provider": provider, "file_mounts": {}, "head_node_type": "ray.head.default", "max_workers": 2}
+    config["available_node_types"] = {
+        "ray.head.default": {"resources": {}, "node_config": {}, "max_workers": 0},
+        "gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
     }
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(config))
     script = f"""
@@ -178,8 +170,6 @@ def test_a_run_waits_for_the_autoscaler_and_says_so(shell, tmp_path):
 
 @pytest.mark.parametrize("name", ["aws", "gcp", "on-premises"])
 def test_cluster_files_pass_rays_schema(name):
-    from ray.autoscaler._private.util import prepare_config, validate_config
-
     config = prepare_config(yaml.safe_load((ROOT / f"clusters/{name}.yaml").read_text()))
     validate_config(config)
     assert any("clusters/setup.sh" in command for command in config["worker_setup_commands"])
