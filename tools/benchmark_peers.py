@@ -81,12 +81,9 @@ class Bench:
         return peer.run(workload, folder) if isinstance(peer, Helm) else peer.run(workload, folder, responses)
 
     def _start_up(self, name: str, repository: str) -> float:
-        """With as many processes as a real run has, each of which loads the model."""
         tiny = Workload(repository, [OPENBOOKQA], 1)
         if name == "helmray":
-            command = self.ours.command("run", tiny)
-            command[command.index("-m", 3) + 1] = f"{command[command.index('-m', 3) + 1]},replicas={CORES}"
-            return self.repeated(lambda: measure(command, folder=self.fresh()), least=3).seconds
+            return self.repeated(lambda: self.ours.run(tiny, self.fresh())).seconds
         if name == self.helm.name:
             return self.repeated(lambda: self.helm.run(tiny, self.fresh())).seconds
         rows = {"prompt": [f"a {core}" for core in range(CORES)], "tokens": [["a", " 0"]] * CORES}

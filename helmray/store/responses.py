@@ -17,7 +17,7 @@ log = logging.getLogger("helmray")
 _HEAD = [("key", pa.string()), ("model_id", pa.string()), ("created", pa.timestamp("us", "UTC"))]
 _SCHEMA = pa.schema([*_HEAD, *REQUEST_SCHEMA, *RESPONSE_SCHEMA])
 _FAILURE_SCHEMA = pa.schema([*_HEAD, ("error", pa.string())])
-_INDEX = pl.Schema({"digest": pl.String, "created": pl.Datetime("us", "UTC"), "part": pl.String})
+_INDEX = pl.Schema({"digest": pl.String(), "created": pl.Datetime("us", "UTC"), "part": pl.String()})
 
 # Parts below the first size are merged, up to about the second, once there are this many of them.
 _SMALL_BYTES, _MERGED_BYTES, _SMALL_PARTS = 256 << 10, 2 << 20, 32

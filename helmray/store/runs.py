@@ -24,18 +24,18 @@ Origin = Literal["run", "imported", "published"]
 # A run's own metrics. `trial_values` has the value in each trial, and `value` is their mean.
 RUN_METRICS = pl.Schema(
     {
-        "split": pl.String,
-        "sub_split": pl.String,
-        "perturbation": pl.String,
-        "computed_on": pl.String,
-        "metric": pl.String,
-        "value": pl.Float64,
-        "n": pl.Int64,
-        "ci_low": pl.Float64,
-        "ci_high": pl.Float64,
-        "n_failed": pl.Int64,
-        "measured_with": pl.String,
-        "missing_reason": pl.String,
+        "split": pl.String(),
+        "sub_split": pl.String(),
+        "perturbation": pl.String(),
+        "computed_on": pl.String(),
+        "metric": pl.String(),
+        "value": pl.Float64(),
+        "n": pl.Int64(),
+        "ci_low": pl.Float64(),
+        "ci_high": pl.Float64(),
+        "n_failed": pl.Int64(),
+        "measured_with": pl.String(),
+        "missing_reason": pl.String(),
         "trial_values": pl.List(pl.Float64),
     }
 )

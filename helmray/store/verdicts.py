@@ -7,7 +7,7 @@ import polars as pl
 
 from helmray.store.files import Files, checksum, from_parquet, to_parquet
 
-_SCHEMA = pl.Schema({"key": pl.String, "verdict": pl.List(pl.Float64)})
+_SCHEMA = pl.Schema({"key": pl.String(), "verdict": pl.List(pl.Float64)})
 
 
 class Verdicts:
