@@ -44,11 +44,9 @@ def run(
     from helmray.suite import load_suite
 
     given = {"models": models, "scenarios": scenarios, "max_instances": max_instances, "trials": trials, "out": out}
-    given["max_cost"] = max_cost
-    scoring = {"toxicity": toxicity, "allow_code_execution": allow_code_execution or None}
-    settings = load_suite(
-        suite, {**given, **scoring, "data_dir": data_dir, "plugins": plugins, "address": address}, priority
-    )
+    places = {"data_dir": data_dir, "plugins": plugins, "address": address}
+    limits = {"max_cost": max_cost, "toxicity": toxicity, "allow_code_execution": allow_code_execution or None}
+    settings = load_suite(suite, {**given, **places, **limits}, priority)
     try:
         with showing_progress() as progress:
             summary = run_suite(settings, refresh or (), progress)

@@ -54,8 +54,8 @@ class ApiPools:
             yield
             return
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        actor: Any = ray.remote(num_cpus=0, scheduling_strategy=here)(Limiter)
-        self._limiter = actor.remote(quotas, self._max_cost)
+        actor: Any = ray.remote(Limiter)
+        self._limiter = actor.options(num_cpus=0, scheduling_strategy=here).remote(quotas, self._max_cost)
         try:
             yield
         finally:
