@@ -37,7 +37,9 @@ def multiply_rate(network: torch.nn.Module) -> float:
     rows, weight = like.new_ones(size, 768), like.new_ones(3072, 768)
     kernels = [partial(torch.nn.functional.linear, rows, weight)]
     if cpu_kernels.can_speed_up(network):
-        kernels.append(partial(cpu_kernels.PackedLinear(weight, None), rows))
+        kernels += [
+            partial(kind(weight, None), rows) for kind in (cpu_kernels.PackedLinear, cpu_kernels.fastest_linear())
+        ]
     return 2 * size * 768 * 3072 / min(seconds(kernel, like.device) for kernel in kernels for _ in range(20))
 
 

@@ -3,6 +3,7 @@
     python tools/benchmark_peers.py --data-dir DIR [--repeats 3] [--all-settings] [ROW ...]
 
 The peers are installed by tools/peers.py if they are absent. Start-up is the time of a run of one small instance.
+A peer that takes a quarter longer than the faster one is not run again.
 """
 
 import argparse
@@ -34,6 +35,7 @@ MODEL_ROWS = {
     "bits-per-byte": (Workload(GPT2, ["twitter_aae:demographic=aa"], 1000), 8),
     "mixed": (Workload(GPT2, MIXED, 50), 4),
 }
+OUTRUN = 1.25
 
 Peer = Helm | LmEval
 
@@ -64,14 +66,16 @@ class Bench:
             for peer in peers:
                 times.setdefault(peer.name, []).append(self.run_peer(peer, workload, folder, responses))
                 agreement[peer.name] = _agreement(responses, peer.answers(folder, responses))
-        medians = {name: Measured(*map(median, zip(*runs, strict=True))) for name, runs in times.items()}
-        beyond = {
-            name: each.seconds - self.start_up(name.partition(" ")[0], workload.repository)
-            for name, each in medians.items()
-        }
+            medians = {name: Measured(*map(median, zip(*runs, strict=True))) for name, runs in times.items()}
+            beyond = {
+                name: each.seconds - self.start_up(name.partition(" ")[0], workload.repository)
+                for name, each in medians.items()
+            }
+            peers = [each for each in peers if beyond[each.name] <= OUTRUN * min(beyond[x.name] for x in peers)]
         yield f"{responses.height} distinct requests"
         for name, each in medians.items():
             line = f"{name:30}{each.seconds:6.1f} s, {beyond[name]:6.1f} s beyond start-up, {each.memory / 1e9:.1f} GB"
+            line += f", runs: {len(times[name])}"
             if name != "helmray":
                 ratios = each.seconds / medians["helmray"].seconds, beyond[name] / beyond["helmray"]
                 line += f"  helmray is {ratios[0]:.1f}× whole, {ratios[1]:.1f}× beyond; {agreement[name]}"

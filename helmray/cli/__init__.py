@@ -12,6 +12,7 @@ import typer
 from helmray.cli import helm, listing, managing, report, results, running
 from helmray.cli.options import spread_lists
 from helmray.errors import HelmrayError, InputError
+from helmray.garbage import collect_rarely
 from helmray.report.progress import error_console, showing_messages
 
 app = typer.Typer(
@@ -30,6 +31,7 @@ for module in (running, results, report, managing, helm, listing):
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exits with 0 when complete, 2 on bad input, 3 with failed or skipped work, and 1 on anything else."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    collect_rarely()
     if sys.stderr is sys.__stderr__:  # A descriptor of our own, which stays open while Ray's start is silenced.
         sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
     if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale cannot print every table.

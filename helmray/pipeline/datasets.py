@@ -41,9 +41,9 @@ class Pools:
         """The actors are the dataset's only operator, so no task ever waits for a core that an actor holds."""
         import ray.data
 
-        # Ray Data's messages still go to its log file.
+        # Ray Data's messages still go to its log file, and to any handler of the user's.
         for handler in logging.getLogger("ray.data").handlers:
-            if type(handler).__name__ != "SessionFileHandler":
+            if handler.name == "console":
                 handler.setLevel(logging.CRITICAL)
         tables = [block.to_table() for block in blocks]
         dataset = ray.data.from_blocks(tables)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from helmray.digests import digest
 from helmray.errors import HelmrayError, first_line, unknown
 from helmray.metrics.judges import KINDS, Judge, JudgeUnavailable, chosen_judge, find_judge
 from helmray.metrics.networks import Network
@@ -21,6 +22,8 @@ log = logging.getLogger("helmray")
 # A block is what a crash can lose. SummaC reads hundreds of pairs of sentences for one case.
 _BLOCK_CASES = {"toxicity": 1024, "summac": 16, "bertscore": 256}
 _MOST_THREADS = 4
+# Ray restarts an actor without end, so a block counts its own tries in the store.
+_MOST_TRIES = 3
 
 
 def check_judges(options: Mapping[str, Any]) -> None:
@@ -67,13 +70,20 @@ class _Judging:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         try:
+            files, keys = self._invocation.join().files, batch["key"].to_pylist()
+            note = f"{self._invocation.scratch}/{digest(self._judge.id, keys)}.json"
+            tries = (files.read_json(note) or {}).get("tries", 0)
+            if tries >= _MOST_TRIES:
+                return Outcome(stopped=f"its process died {tries} times, most likely for lack of memory").to_table()
+            files.write_json(note, {"tries": tries + 1})
             if self._network is None:
                 import torch
 
                 torch.set_num_threads(self._threads)
                 self._network = Network(self._judge, self._device)
             verdicts = self._network.verdicts([tuple(each) for each in batch["case"].to_pylist()])
-            Verdicts(self._invocation.join().files, self._judge.id).write(batch["key"].to_pylist(), verdicts)
+            Verdicts(files, self._judge.id).write(keys, verdicts)
+            files.delete(note)
         except Exception as error:
             return Outcome(stopped=first_line(error)).to_table()
         return Outcome(len(batch)).to_table()
@@ -97,7 +107,7 @@ def run_judge(judge: Judge, cases: Mapping[str, Case], cluster: Cluster) -> str 
     log.info(f"Scoring {len(keys):,} texts with {judge.name}.")
     pool = {"min_size": 1, "max_size": min(room, len(blocks))}
     arguments = (cluster.invocation, judge, device, threads)
-    outcomes = Pools().stream(blocks, _Judging, arguments, pool, max_restarts=2, max_task_retries=2, **resources)
+    outcomes = Pools().stream(blocks, _Judging, arguments, pool, **resources)
     try:
         problem = next((outcome.stopped for outcome in outcomes if outcome.stopped), None)
     except RayError as error:

@@ -6,6 +6,7 @@ from functools import lru_cache
 import pyarrow as pa
 
 from helmray.errors import InputError, ModelStopped, first_line
+from helmray.garbage import collect_rarely
 from helmray.models.model import Backend, Engine, Model, TimedEngine
 from helmray.pipeline.blocks import Block
 from helmray.pipeline.cluster import Invocation
@@ -26,6 +27,7 @@ class Replica:
     """Ray restarts an actor that dies and gives it the same block. A note in the store says what it was doing."""
 
     def __init__(self, invocation: Invocation, backend: Backend, model: Model, placement: Placement) -> None:
+        collect_rarely()
         self._invocation, self._backend, self._model, self._placement = invocation, backend, model, placement
         self._store: Store | None = None
         self._engine: Engine | None = None

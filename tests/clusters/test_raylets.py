@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -28,24 +29,33 @@ from helmray.pipeline import local_pool
 local_pool._MOST_BLOCK_ROWS = 3
 main()
 """
-WORKER = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 100 << 20}
+# In a process of its own: Ray ends any process that still holds a client of a cluster a minute after that has gone.
+CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+small = {"object_store_memory": 100 << 20}
+cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
+for _ in range(3):
+    cluster.add_node(num_cpus=1, num_gpus=1, **small)
+print(cluster.address, flush=True)
+sys.stdin.read()
+"""
 
 
 @pytest.fixture(scope="module")
 def raylets(s3_server):
     """A head with no CPU, and three workers. Ray hands out their GPUs without checking that they exist."""
-    from ray.cluster_utils import Cluster
-
     with pytest.MonkeyPatch.context() as patch:
         for name, value in s3_server.items():
             patch.setenv(name, value)
-        head = {"num_cpus": 0, "include_dashboard": False, "object_store_memory": 100 << 20}
-        cluster = Cluster(initialize_head=True, head_node_args=head)
-        for _ in range(3):
-            cluster.add_node(**WORKER)
+        cluster = psutil.Popen([sys.executable, "-c", CLUSTER], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        cluster.address = cluster.stdout.readline().decode().strip()
+        assert cluster.address
         yield cluster
-        for node in [*cluster.worker_nodes, cluster.head_node]:
-            node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
+        for process in [*cluster.children(recursive=True), cluster]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        cluster.communicate()
 
 
 @pytest.fixture
@@ -63,6 +73,11 @@ def finish(driver, status=0):
     said = driver.communicate()[0]
     assert driver.returncode == status, said
     return said
+
+
+def workers(raylets):
+    alive = [each for each in raylets.children() if each.name() == "raylet" and each.status() != psutil.STATUS_ZOMBIE]
+    return sorted(alive, key=lambda each: each.create_time())[1:]
 
 
 def notes(kind):
@@ -98,9 +113,9 @@ def test_losing_an_actor_a_node_and_the_driver_changes_no_score(raylets, expecte
 
     driver = start(raylets, *arguments)
     a_moment_later().kill()
-    raylet = a_moment_later().ppid()
-    [node] = [each for each in raylets.worker_nodes if each.all_processes["raylet"][0].process.pid == raylet]
-    raylets.remove_node(node, allow_graceful=False)
+    raylet = a_moment_later().parent()
+    assert raylet in workers(raylets)
+    raylet.kill()
     a_moment_later()
     driver.send_signal(signal.SIGKILL)
     driver.communicate()
@@ -129,7 +144,7 @@ def test_a_node_that_cannot_see_the_folder_is_named_before_any_work(raylets, hel
         assert not Path("results/store/responses").exists()
         # It has no copy of the data either, and needs none once the results go to a bucket.
         Path("quiz.csv").write_text("question,answer\n" + "".join(f"q{row},a{row}\n" for row in range(9)))
-        cpus = len(raylets.worker_nodes) + 1
+        cpus = len(workers(raylets)) + 1
         finish(
             start(raylets, "-m", f"scripted:a,replicas={cpus},threads=1", "-s", "quiz.csv", "-o", "s3://results/seen")
         )

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,9 @@ import transformers
 
 from helmray.metrics.judges import chosen_judge, find_judge
 from helmray.metrics.networks import Network
+from helmray.pipeline import judging
+from helmray.pipeline.cluster import Cluster
+from helmray.store import Store
 from tests.metrics.scoring import asked, rows, table
 from tests.shared import REFERENCE, read_gzipped, require_shared
 from tests.tiny_models import byte_tokenizer
@@ -166,3 +170,22 @@ def test_fetch_includes_the_classifier(helmray, tmp_path):
     finished = helmray("fetch", "-s", "dyck_language:num_parenthesis_pairs=3", "--toxicity", "hf:./judge")
     assert finished.status == 0, finished.err
     assert f"hf:{tmp_path / 'judge'}: ready" in finished.out
+
+
+def test_a_judge_whose_process_keeps_dying_is_given_up(tmp_path, monkeypatch):
+    save_classifier(tmp_path / "judge")
+    store = Store.open(tmp_path / "results", create=True)
+    invocation = Cluster(store, None).invocation
+    store.files.write(f"{invocation.scratch}/driver", b"")
+    monkeypatch.setattr(judging, "Network", lambda *_: sys.exit())
+
+    threads = torch.get_num_threads()
+
+    def restarted():
+        actor = judging._Judging(invocation, find_judge("toxicity", f"hf:{tmp_path}/judge"), "cpu", threads)
+        return actor(judging._Cases(["key"], [("some text",)]).to_table())
+
+    for _ in range(3):
+        with pytest.raises(SystemExit):
+            restarted()
+    assert "died 3 times" in restarted()["outcome"][0].as_py()

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from helmray.errors import ModelStopped
-from helmray.models.local import tree
+from helmray.models.local import cpu_kernels, tree
 from helmray.models.local.engine import LocalEngine
 from helmray.models.local.plain import CachedRunner, PlainRunner
 from helmray.models.local.runner import Row
@@ -97,6 +97,34 @@ def test_the_tree_is_used_only_where_it_is_right(tmp_path, architecture, short, 
     save_tiny(tmp_path, architecture)
     engine = engine_of(tmp_path)
     assert [type(engine.runner_for(Row([5] * length))) for length in (20, 100)] == [short, long]
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+@pytest.mark.parametrize("linear", [cpu_kernels.PackedLinear, cpu_kernels.BlasLinear])
+def test_each_cpu_kernel_gets_the_plain_answers(tmp_path, monkeypatch, architecture, linear):
+    network, tokenizer = save_tiny(tmp_path, architecture)
+    monkeypatch.setattr(cpu_kernels, "fastest_linear", lambda: linear)
+    engine = engine_of(tmp_path)
+    assert isinstance(engine.network.lm_head, linear) == cpu_kernels.can_speed_up(network)
+    check_scoring(engine, network, tokenizer, prompt_tree(2, 14))
+    check_generation(engine, network, tokenizer, prompt_tree(2, 14))
+
+
+def test_the_last_feed_forward_block_computes_only_what_is_read(tmp_path):
+    save_tiny(tmp_path, "llama")
+    engine, rows = engine_of(tmp_path), []
+    for layer in (0, -1):
+        engine.network.model.layers[layer].mlp.up_proj.register_forward_hook(lambda _, a, out: rows.append(len(out[0])))
+    engine.answer([Request("x" * 30 + end, 1) for end in "ab"])
+    assert rows[0] >= 32 and rows[1:] == [2]
+
+
+def test_the_tree_runs_unpruned_where_pruning_would_change_an_answer(tmp_path, monkeypatch):
+    network, tokenizer = save_tiny(tmp_path, "llama")
+    monkeypatch.setattr(tree, "last_feed_forward", lambda network: network.model.layers[0].mlp)
+    engine = engine_of(tmp_path)
+    assert type(engine.runner_for(Row([5]))) is TreeRunner
+    check_generation(engine, network, tokenizer, prompt_tree(1, 4))
 
 
 def test_a_runner_that_gives_other_numbers_is_dropped_at_load(tmp_path, monkeypatch):

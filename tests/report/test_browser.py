@@ -170,7 +170,7 @@ def test_scored_choices_and_scored_documents_show_their_log_probabilities(store,
     page.click("summary:text('2 requests')")
     expect(page.locator("details details summary").last).to_contain_text("choice 2 · log-probability -2.00")
     page.select_option("#entry", label="book")
-    expect(page.locator(".case summary")).to_contain_text("log-probability -7.50")
+    expect(page.locator(".case summary")).to_contain_text(["log-probability -7.50"])
 
 
 def test_markup_stays_text_in_a_completion_a_model_an_entry_and_a_scenario(store, visit):

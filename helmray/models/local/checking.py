@@ -36,8 +36,9 @@ class Runners:
         self._probe = sorted([words[:14], words[:10] + words[20:24], words[:10] + words[26:32]])
         self._follow = words[-2:]
         self._expected = self._plainly()
-        tree = TreeRunner(network, budget)
-        self._tree = tree if (self._longest or _PROBE_TOKENS) >= _PROBE_TOKENS and self._agrees(tree) else None
+        trees = (TreeRunner(network, budget, prune) for prune in (True, False))
+        fits = (self._longest or _PROBE_TOKENS) >= _PROBE_TOKENS
+        self._tree = next(filter(self._agrees, trees), None) if fits else None
 
     def for_row(self, row: Row) -> Runner:
         fits = self._longest is None or len(row.tokens) + row.room <= self._longest

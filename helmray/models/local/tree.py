@@ -12,16 +12,18 @@ import torch
 from torch import Tensor
 
 from helmray.models.local.attention import Continuations, Stack, Tile, attending
+from helmray.models.local.pruning import last_feed_forward, pruned
 from helmray.models.local.runner import Budget, Row, common_length, logprobs
 
 # Nodes in one attention call. Small tiles waste less on masked pairs, and large ones launch fewer GPU kernels.
-_TILE = {"cpu": 128}
+_TILE = {"cpu": 64}
 _GPU_TILE = 1024
 
 
 class TreeRunner:
-    def __init__(self, network: Any, budget: Budget) -> None:
+    def __init__(self, network: Any, budget: Budget, prune: bool = True) -> None:
         self._network, self._budget = network, budget
+        self._prunable = last_feed_forward(network) if prune else None
         self._stack = Stack()
         # The tokens whose keys and values are on the stack.
         self._path: list[int] = []
@@ -91,7 +93,8 @@ class TreeRunner:
                 tiles.append(Tile(tree.depths[first:last], ending, self._continuations, device, self._network.dtype))
             nodes = [node for node in range(start, end) if node in wanted]
             kept = torch.tensor([node - start for node in nodes] or [0])
-            with attending(self._network, self._stack.attender(tiles, self._continuations)):
+            attend = self._stack.attender(tiles, self._continuations)
+            with attending(self._network, attend), pruned(self._prunable, kept, end - start):
                 logits = self._forward([tree.tokens[start:end]], [tree.depths[start:end]], kept)
             if nodes:
                 yield nodes, logits[0]
