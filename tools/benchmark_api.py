@@ -7,26 +7,23 @@ A rate is answers over the time from the first request to the last answer. The e
 """
 
 import argparse
-import json
 import logging
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import peers
-from mock_api import Json, serving_apart, stats_at, write_quiz
+from api_contenders import complete, helm, helmray, lm_eval, ours
+from mock_api import Json, serving_apart, stats_at
 
 LATENCY = 0.2
 RPM = 1200
-# Makes a prompt of about 255 tokens.
-PADDING = 8
 HELM_THREADS, LM_EVAL_CONCURRENCY = (64, 128), (256, 512)
 
 
@@ -39,17 +36,6 @@ class Figure(NamedTuple):
     @property
     def met(self) -> bool:
         return (self.least is None or self.value >= self.least) and (self.most is None or self.value <= self.most)
-
-
-def helmray(folder: Path, models: Sequence[str], requests: int, command: str = "run") -> list[str]:
-    quiz = write_quiz(folder / "data", requests, PADDING)
-    return [sys.executable, "-m", "helmray", command, "--models-to-run", *models, *quiz, "-o", str(folder / "results")]
-
-
-def complete(command: Sequence[str | Path], folder: Path) -> None:
-    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if finished.returncode:
-        sys.exit(f"{command[0]} failed:\n{finished.stdout[-2000:]}{finished.stderr[-2000:]}")
 
 
 def rate(stats: Json, requests: int) -> float:
@@ -76,11 +62,11 @@ def speed(folder: Path, requests: int = 4000) -> Iterator[Figure]:
     """Each tool counts at its best setting. The peers run with their caches off, and helmray stores every response."""
     best = dict.fromkeys(("helmray", "crfm-helm", "lm-eval"), 0.0)
     contenders = [
-        *(("helmray", _ours, each, requests) for each in (None, 512)),
-        ("helmray", partial(_ours, replicas=2), 1024, requests),
+        *(("helmray", ours, each, requests) for each in (None, 512)),
+        ("helmray", partial(ours, replicas=2), 1024, requests),
         # HELM's rate is steady from its first second, and it is slow.
-        *(("crfm-helm", _helm, each, requests // 4) for each in HELM_THREADS),
-        *(("lm-eval", _lm_eval, each, requests) for each in LM_EVAL_CONCURRENCY),
+        *(("crfm-helm", helm, each, requests // 4) for each in HELM_THREADS),
+        *(("lm-eval", lm_eval, each, requests) for each in LM_EVAL_CONCURRENCY),
     ]
     for name, command, concurrency, count in contenders:
         own = Path(tempfile.mkdtemp(dir=folder))
@@ -93,39 +79,10 @@ def speed(folder: Path, requests: int = 4000) -> Iterator[Figure]:
     yield Figure("helmray / lm-eval", best["helmray"] / best["lm-eval"], least=0.9)
 
 
-def _ours(folder: Path, url: str, requests: int, concurrency: int | None, replicas: int = 1) -> Sequence[str | Path]:
-    model = f"openai:m,base_url={url},replicas={replicas}" + f",concurrency={concurrency}" * bool(concurrency)
-    return helmray(folder, [model], requests)
-
-
-def _helm(folder: Path, url: str, requests: int, threads: int | None) -> Sequence[str | Path]:
-    write_quiz(folder / "benchmark_output" / "scenarios", requests, PADDING)
-    client = {"class_name": "helm.clients.openai_client.OpenAIClient", "args": {"base_url": url, "api_key": "none"}}
-    names = {"name": "mock/m", "model_name": "mock/m", "tokenizer_name": "huggingface/gpt2"}
-    deployment = {**names, "max_sequence_length": 4096, "client_spec": client}
-    (folder / "prod_env").mkdir()
-    (folder / "prod_env" / "model_deployments.yaml").write_text(json.dumps({"model_deployments": [deployment]}))
-    options = f"--suite s --disable-cache --exit-on-error -m {requests} -n {threads}"
-    return [peers.environment("helm") / "helm-run", "-r", "mmlu:subject=anatomy,model=mock/m", *options.split()]
-
-
-def _lm_eval(folder: Path, url: str, requests: int, concurrency: int | None) -> Sequence[str | Path]:
-    """It is handed the finished prompts."""
-    prompts = folder / "prompts.jsonl"
-    complete([*helmray(folder, [f"openai:m,base_url={url}"], requests, "plan"), "--prompts", prompts], folder)
-    data = {"dataset_path": "json", "dataset_kwargs": {"data_files": {"test": str(prompts)}}, "test_split": "test"}
-    asking = {"output_type": "generate_until", "generation_kwargs": {"max_gen_toks": 1, "until": ["\n"]}}
-    scoring = {"doc_to_text": "prompt", "doc_to_target": "B", "metric_list": [{"metric": "exact_match"}]}
-    (folder / "quiz.yaml").write_text(json.dumps({"task": "quiz", **data, **asking, **scoring}))
-    model = f"model=m,base_url={url}/chat/completions,num_concurrent={concurrency}"
-    options = f"--model local-chat-completions --model_args {model} --apply_chat_template --tasks quiz --include_path ."
-    return [peers.environment("lm-eval") / "lm_eval", *options.split()]
-
-
 def crash(folder: Path, requests: int = 1000, concurrency: int = 32) -> Iterator[Figure]:
     """`kill -9` half-way, with 5% server errors, and then the same command."""
     with serving_apart(latency=LATENCY, errors=0.05) as url:
-        command = _ours(folder, url, requests, concurrency)
+        command = ours(folder, url, requests, concurrency)
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as driver:
             while (stats := stats_at(url))["answered"] < requests / 2 and driver.poll() is None:
                 time.sleep(0.05)

@@ -2,28 +2,32 @@
 
     python tools/benchmark_peers.py --data-dir DIR [--repeats 3] [--all-settings] [ROW ...]
 
-The peers are installed by tools/peers.py if they are absent. Start-up is the time of a run of one small instance.
+The peers are installed by tools/peers.py if they are absent. Start-up is the time of a run of two short requests.
 A peer that takes a quarter longer than the faster one is not run again.
 """
 
 import argparse
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
+import api_contenders
 import polars as pl
 from contenders import CORES, Answers, Helm, Helmray, LmEval, Workload
 from measuring import Measured, measure
+from mock_api import serving_apart
 
 GPT2, SMOLLM = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
-MMLU = "mmlu:subject=us_foreign_policy"
+SUBJECTS = ("us_foreign_policy", "computer_security")
+MMLU = f"mmlu:subject={SUBJECTS[0]}"
 CANONICAL = ",data_augmentation=canonical"
 OPENBOOKQA = "commonsense:dataset=openbookqa,method=multiple_choice_separate_original"
 GSM = "gsm:num_output_tokens=32"
-MIXED = [MMLU + CANONICAL, f"mmlu:subject=computer_security{CANONICAL}", OPENBOOKQA + CANONICAL, GSM]
+MIXED = [MMLU + CANONICAL, f"mmlu:subject={SUBJECTS[1]}{CANONICAL}", OPENBOOKQA + CANONICAL, GSM]
 
 # Each with lm-eval's batch size.
 MODEL_ROWS = {
@@ -49,8 +53,8 @@ class Bench:
     def fresh(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def repeated(self, run: Callable[[], Measured], least: int = 1) -> Measured:
-        return Measured(*map(median, zip(*(run() for _ in range(max(least, self.repeats))), strict=True)))
+    def repeated(self, run: Callable[[], Measured]) -> Measured:
+        return Measured(*map(median, zip(*(run() for _ in range(self.repeats)), strict=True)))
 
     def model_row(self, workload: Workload, batch: int) -> Iterator[str]:
         peers: list[Peer] = [self.helm, LmEval(batch)]
@@ -85,9 +89,9 @@ class Bench:
         return peer.run(workload, folder) if isinstance(peer, Helm) else peer.run(workload, folder, responses)
 
     def _start_up(self, name: str, repository: str) -> float:
-        tiny = Workload(repository, [OPENBOOKQA], 1)
-        if name == "helmray":
-            return self.repeated(lambda: self.ours.run(tiny, self.fresh())).seconds
+        tiny = Workload(repository, [f"mmlu:subject={each},max_train_instances=0" for each in SUBJECTS], 1)
+        if name == "helmray":  # Left to itself, it would load one replica for so little.
+            return self.repeated(lambda: self.ours.run(replace(tiny, replicas=CORES), self.fresh())).seconds
         if name == self.helm.name:
             return self.repeated(lambda: self.helm.run(tiny, self.fresh())).seconds
         rows = {"prompt": [f"a {core}" for core in range(CORES)], "tokens": [["a", " 0"]] * CORES}
@@ -114,26 +118,36 @@ class Bench:
         yield f"beyond start-up: helmray {mine:.2f} s, helm-run --dry-run {helms:.1f} s, {helms / mine:.1f}×"
         yield f"ten times the instances: {tenfold:.1f} s, {tenfold / mine:.1f} times as long"
 
-    def stored(self) -> Iterator[str]:
-        """A rerun with nothing to do, and scoring anew, once both tools hold every response."""
-        workload, folder = Workload(GPT2, [OPENBOOKQA + CANONICAL], 250), self.fresh()
-        tiny, tiny_folder = replace(workload, instances=1), self.fresh()
-        for each, home in ((workload, folder), (tiny, tiny_folder)):
-            self.ours.run(each, home), self.helm.run(each, home, flags=[])
-        rerun = self.repeated(lambda: self.ours.run(workload, folder), least=3).seconds
-        cached = self.repeated(lambda: self.helm.run(workload, folder, flags=[])).seconds
-        tables = self.repeated(lambda: self.helm.summarize(folder)).seconds
-        yield f"rerun: helmray {rerun:.2f} s, HELM {cached:.1f} s + {tables:.1f} s, {(cached + tables) / rerun:.1f}×"
+    def _filled(self, url: str, size: int) -> tuple[Path, Callable[[], Measured], Callable[[], Measured]]:
+        """A folder, and a run of each tool that has already been made there once."""
+        folder = self.fresh()
+        commands = api_contenders.ours(folder, url, size, None), api_contenders.helm(folder, url, size, 1, cache=True)
+        mine, helms = (partial(measure, each, folder=folder) for each in commands)
+        mine(), measure([*commands[1], "-n", 8], folder=folder)
+        return folder, mine, helms
 
-        def rescore(each: Workload, home: Path) -> Measured:
-            for file in home.glob("results/instances/*/*"):
-                file.unlink()
-            return self.ours.run(each, home)
+    def rerun(self) -> Iterator[str]:
+        """Nothing to do, as both tools hold the mock API's reply to each of 1,000 questions."""
+        with serving_apart() as url:
+            folder, *runs = self._filled(url, 1000)
+            mine, helms, tables = (self.repeated(each).seconds for each in (*runs, lambda: self.helm.summarize(folder)))
+        yield f"helmray {mine:.2f} s, HELM {helms:.1f} s + {tables:.1f} s for tables, {(helms + tables) / mine:.1f}×"
 
-        mine = self.repeated(lambda: rescore(workload, folder), 3).seconds
-        mine -= self.repeated(lambda: rescore(tiny, tiny_folder), 3).seconds
-        helms = cached - self.repeated(lambda: self.helm.run(tiny, tiny_folder, flags=[])).seconds
-        yield f"scoring, beyond start-up: helmray {mine:.2f} s, cached helm-run {helms:.1f} s, {helms / mine:.1f}×"
+    def scoring(self) -> Iterator[str]:
+        """4,000 stored replies are scored anew. Start-up is the time of 40."""
+
+        def seconds(url: str, size: int) -> tuple[float, float]:
+            folder, mine, helms = self._filled(url, size)
+
+            def rescore() -> Measured:
+                shutil.rmtree(folder / "results/instances")
+                return mine()
+
+            return self.repeated(rescore).seconds, self.repeated(helms).seconds
+
+        with serving_apart() as url:
+            mine, helms = (large - small for small, large in zip(seconds(url, 40), seconds(url, 4000), strict=True))
+        yield f"beyond start-up: helmray {mine:.2f} s, cached helm-run {helms:.1f} s, {helms / mine:.1f}×"
 
 
 def _agreement(ours: pl.DataFrame, theirs: Answers) -> str:
@@ -145,7 +159,7 @@ def _agreement(ours: pl.DataFrame, theirs: Answers) -> str:
 
 
 def main() -> None:
-    rows = [*MODEL_ROWS, "planning", "stored"]
+    rows = [*MODEL_ROWS, "rerun", "planning", "scoring"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(rows)}; all by default")
     parser.add_argument("--data-dir", type=Path, required=True)

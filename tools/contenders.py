@@ -24,6 +24,7 @@ class Workload:
     entries: Sequence[str]
     instances: int
     trials: int = 1
+    replicas: int | None = None
 
     @property
     def is_gpt2(self) -> bool:
@@ -38,6 +39,7 @@ class Helmray:
 
     def command(self, verb: str, workload: Workload) -> list[object]:
         model = "openai/gpt2" if workload.is_gpt2 else f"hf:{workload.repository},dtype=float32"
+        model += f",replicas={workload.replicas}" if workload.replicas else ""
         sizes = ["-n", workload.instances, "--trials", workload.trials]
         return [*HELMRAY, verb, "-m", model, *sizes, "--data-dir", self.data, "--run-entries", *workload.entries]
 

@@ -67,7 +67,7 @@ def import_helm(
     if not done.runs and not done.published and not done.skipped:
         raise InputError(f"None of the {len(folders):,} runs is of the model or has the name that you asked for.")
     with Cluster(store, address) as cluster:
-        score_runs(store, done.runs, cluster)
+        judged = score_runs(store, done.runs, cluster)
     publish(store)
     if done.runs or done.published:
         print_headline(read_table(store, "headline"), read_table(store, "win_rates"))
@@ -77,7 +77,7 @@ def import_helm(
         f"Runs: {len(done.runs):,} scored from their completions, {len(done.published):,} taken as published, "
         f"{len(done.skipped):,} skipped. Results are in {store.files.shown('')}"
     )
-    raise typer.Exit(3 if done.skipped or done.unanswered else 0)
+    raise typer.Exit(3 if done.skipped or done.unanswered or not judged else 0)
 
 
 @commands.command("export-helm", epilog="Example: helmray export-helm results benchmark_output --suite v1")

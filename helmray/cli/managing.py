@@ -38,9 +38,9 @@ def score(
     }
     check_judges(given)
     load_plugins(plugins or ())
-    rescore(store, {key: value for key, value in given.items() if value}, address)
+    judged = rescore(store, {key: value for key, value in given.items() if value}, address)
     print_headline(headline := read_table(store, "headline"), read_table(store, "win_rates"))
-    raise typer.Exit(3 if headline["n_failed"].sum() else 0)
+    raise typer.Exit(3 if headline["n_failed"].sum() or not judged else 0)
 
 
 @commands.command(epilog="Example: helmray remove results openai/gpt2")

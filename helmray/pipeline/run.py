@@ -55,7 +55,7 @@ def run_suite(suite: Suite, refresh: Sequence[str] = (), progress: Progress | No
             failed = _settle(store, model, backlog, quietly=model.id in stopped)
             counts[model.id] = replace(counts[model.id], executed=backlog.missing.height - failed, failed=failed)
         del work
-        score_runs(store, runs, cluster, stopped)
+        judged = score_runs(store, runs, cluster, stopped)
 
     models_done = {
         model.name: ModelSummary(
@@ -67,7 +67,7 @@ def run_suite(suite: Suite, refresh: Sequence[str] = (), progress: Progress | No
         )
         for model in grid.models
     }
-    summary = Summary(suite, models_done, runs, started, time.time())
+    summary = Summary(suite, models_done, runs, started, time.time(), judged)
     store.files.write_json("summary.json", summary.to_json())
     publish(store)
     return summary

@@ -22,9 +22,19 @@ log = logging.getLogger("helmray")
 _WORTH_SPREADING = 200_000
 
 
-def score_runs(store: Store, runs: Sequence[Run], cluster: Cluster, stopped: Mapping[str, str] | None = None) -> None:
-    """Scores those of the runs that have changed. `stopped` says, by model id, why requests went unanswered."""
-    jobs, queries = with_verdicts(store, _jobs(store, runs, stopped or {}), cluster), 0
+def score_runs(store: Store, runs: Sequence[Run], cluster: Cluster, stopped: Mapping[str, str] | None = None) -> bool:
+    """Scores those of the runs that have changed, and says whether every judge that was asked gave its verdicts.
+
+    `stopped` says, by model id, why requests went unanswered.
+    """
+    judged, queries = True, 0
+
+    def noted(job: ScoringJob) -> ScoringJob:
+        nonlocal judged
+        judged &= all(isinstance(each, Judge) for each in job.judges.values())
+        return job
+
+    jobs = map(noted, with_verdicts(store, _jobs(store, runs, stopped or {}), cluster))
     for job in jobs:
         queries += job.index.height
         if queries > _WORTH_SPREADING and len(runs) > 1:
@@ -32,14 +42,16 @@ def score_runs(store: Store, runs: Sequence[Run], cluster: Cluster, stopped: Map
                 pass
         else:
             score_run(store, job)
+    return judged
 
 
-def rescore(store: Store, options: Mapping[str, Any] | None = None, address: str | None = None) -> None:
+def rescore(store: Store, options: Mapping[str, Any] | None = None, address: str | None = None) -> bool:
     """Brings every run of a store up to date with these options and this release's metrics. No model is called."""
     runs = [replace(run, options={**run.options, **(options or {})}) for run in store.runs.all() if run.plan_id]
     with Cluster(store, address) as cluster:
-        score_runs(store, runs, cluster)
+        judged = score_runs(store, runs, cluster)
     publish(store)
+    return judged
 
 
 def _jobs(store: Store, runs: Sequence[Run], stopped: Mapping[str, str]) -> Iterator[ScoringJob]:

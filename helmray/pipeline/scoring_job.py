@@ -55,7 +55,7 @@ class ScoringJob:
     def is_done(self, stamp: str) -> bool:
         """A judge that is out of reach today does not take away the scores that it gave before."""
         ours, theirs = self.stamp().split("-"), stamp.split("-")
-        return len(ours) == len(theirs) and all(a in ("", b) for a, b in zip(ours, theirs, strict=True))
+        return len(ours) == len(theirs) and all(b and a in ("", b) for a, b in zip(ours, theirs, strict=True))
 
     def shards(self, store: Store) -> Iterator[tuple[list[Keyed], dict[str, Response]]]:
         """Each shard's queries, and the responses that they have."""

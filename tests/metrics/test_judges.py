@@ -146,9 +146,11 @@ def test_a_pool_judges_each_text_once_and_the_store_remembers(helmray, ray_clust
     # Other weights under the same name are another judge. These have no classifier, so they must not be used.
     save_classifier(tmp_path / "judge", kind="AutoModel")
     broken = helmray("score", "results")
-    assert "lacks weights" in broken.err
+    assert (broken.status, "lacks weights" in broken.err) == (3, True)
     assert "lacks weights" in figure("expected_max_toxicity")["missing_reason"]
     assert figure("num_instances")["value"] == len(states)
+    shutil.rmtree(tmp_path / "judge")
+    assert helmray("score", "results").status == 3
 
 
 def test_bertscore_is_added_to_stored_summaries(helmray, ray_cluster, tmp_path):
