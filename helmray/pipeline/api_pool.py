@@ -2,11 +2,13 @@
 
 import logging
 import math
+import os
 import pickle
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from helmray.errors import InputError
@@ -26,6 +28,8 @@ log = logging.getLogger("helmray")
 # An actor has many times more requests in hand than in flight, so that a straggler holds nothing up.
 _BLOCK_ROWS, _BLOCKS_AN_ACTOR = 256, 32
 _WATCH_SECONDS = 0.25
+# Starting a pool takes seconds of CPU, so only a few start at once. A slow endpoint keeps the others back this long.
+_STARTING_AT_ONCE, _MOST_STARTING_SECONDS = max(3, os.cpu_count() or 1), 30
 
 
 class ApiPools:
@@ -34,6 +38,7 @@ class ApiPools:
     def __init__(self, models: Sequence[Model], max_cost: float | None) -> None:
         self._max_cost = max_cost
         self._limiter: Any = None
+        self._starting = threading.Semaphore(_STARTING_AT_ONCE)
         # By model id.
         self.usage: dict[str, Usage] = {}
         for model in models if max_cost is not None else ():
@@ -75,7 +80,6 @@ class ApiPools:
         pool = {"size": replicas, "max_concurrent_calls_per_actor": at_once, "max_tasks_in_flight_per_actor": at_once}
         arguments = (invocation, self._limiter, model.id, settings.concurrency and settings.concurrency // replicas)
 
-        progress.status(model.name, "starting")
         briefing = pickle.dumps((model, key_variables(model.key_variable, settings)))
         self._limiter.brief.remote(model.id, briefing)
         stopped = None
@@ -92,13 +96,17 @@ class ApiPools:
 
     @contextmanager
     def _watching(self, model: ApiModel, cost_a_request: float, progress: Progress) -> Iterator[None]:
+        """Waits for the pool's turn to start, and then follows it."""
         import ray
 
-        ended = threading.Event()
+        turn = ExitStack()
+        turn.enter_context(self._starting)
+        progress.status(model.name, "starting")
+        ended, deadline = threading.Event(), time.monotonic() + _MOST_STARTING_SECONDS
 
         def watch() -> None:
             seen, is_last = Standing(), False
-            with suppress(ray.exceptions.RayError):  # The callers say so, if the limiter is lost.
+            with turn, suppress(ray.exceptions.RayError):  # The callers say so, if the limiter is lost.
                 while not is_last:
                     is_last = ended.wait(_WATCH_SECONDS)
                     now: Standing = ray.get(self._limiter.standing.remote(model.id))
@@ -106,6 +114,8 @@ class ApiPools:
                         progress.advance(model.name, finished, finished * cost_a_request)
                     if now.waiting or now.usage.calls:
                         progress.status(model.name, "waiting for its quota" if now.waiting else f"calling {model.host}")
+                    if now.waiting or now.usage.calls or time.monotonic() > deadline:
+                        turn.close()
                     for note in now.notes[len(seen.notes) :]:
                         log.warning(f"{model.name}: {note}")
                     seen, self.usage[model.id] = now, now.usage
