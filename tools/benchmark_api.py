@@ -1,7 +1,7 @@
 """Measures API runs against the loopback mock, at the server: shares of a quota, the top rate, and the cost of a crash.
 
     python tools/peers.py helm lm-eval          # once, and `make models` for GPT-2's tokenizer
-    python tools/benchmark_api.py               # quota, speed and crash: under four minutes
+    python tools/benchmark_api.py               # quota, speed and crash: about five minutes
 
 A rate is answers over the time from the first request to the last answer. The exit status is 1 if a target is missed.
 """
@@ -24,7 +24,7 @@ from mock_api import Json, serving_apart, stats_at
 
 LATENCY = 0.2
 RPM = 1200
-HELM_THREADS, LM_EVAL_CONCURRENCY = (64, 128), (256, 512)
+HELM_THREADS, LM_EVAL_CONCURRENCY = (32, 64), (512, 1024)
 
 
 class Figure(NamedTuple):
@@ -58,14 +58,14 @@ def quota(folder: Path, requests: int = 600) -> Iterator[Figure]:
             yield Figure(f"share refused, {name}", refused, most=0.01 if stated else None)
 
 
-def speed(folder: Path, requests: int = 4000) -> Iterator[Figure]:
+def speed(folder: Path, requests: int = 12_000) -> Iterator[Figure]:
     """Each tool counts at its best setting. The peers run with their caches off, and helmray stores every response."""
     best = dict.fromkeys(("helmray", "crfm-helm", "lm-eval"), 0.0)
     contenders = [
-        *(("helmray", ours, each, requests) for each in (None, 512)),
+        ("helmray", ours, None, requests),
         ("helmray", partial(ours, replicas=2), 1024, requests),
         # HELM's rate is steady from its first second, and it is slow.
-        *(("crfm-helm", helm, each, requests // 4) for each in HELM_THREADS),
+        *(("crfm-helm", helm, each, requests // 12) for each in HELM_THREADS),
         *(("lm-eval", lm_eval, each, requests) for each in LM_EVAL_CONCURRENCY),
     ]
     for name, command, concurrency, count in contenders:

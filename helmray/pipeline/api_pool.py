@@ -26,7 +26,7 @@ from helmray.progress import Progress
 log = logging.getLogger("helmray")
 
 # An actor has many times more requests in hand than in flight, so that a straggler holds nothing up.
-_BLOCK_ROWS, _BLOCKS_AN_ACTOR = 256, 32
+_BLOCK_ROWS, _BLOCKS_AN_ACTOR = 1024, 16
 _WATCH_SECONDS = 0.25
 # Starting a pool takes seconds of CPU, so only a few start at once. A slow endpoint keeps the others back this long.
 _STARTING_AT_ONCE, _MOST_STARTING_SECONDS = max(3, os.cpu_count() or 1), 30
