@@ -168,3 +168,15 @@ def test_the_drivers_key_comes_before_the_workers(monkeypatch):
     assert [Credentials("K", ApiSettings(), driver).key for driver in ({}, {"K": "driver"})] == ["worker", "driver"]
     with pytest.raises(ModelStopped, match=r"^K has a character"):
         Credentials("K", ApiSettings(), {"K": "two\nlines"})
+
+
+def test_a_compressed_reply_is_read_and_a_request_names_its_host_and_length(serve):
+    def compressed(call):
+        response = web.json_response({"choices": [{"message": {"content": "Grüße"}, "finish_reason": "stop"}]})
+        response.enable_compression(web.ContentCoding.gzip)
+        return response
+
+    mock = serve(intercept=compressed)
+    assert ask(mock, questions(1)).only.text == "Grüße"
+    [headers] = [call.headers for call in mock.calls]
+    assert headers["host"] in mock.url and int(headers["content-length"]) > 0 and "transfer-encoding" not in headers
