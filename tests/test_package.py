@@ -16,6 +16,8 @@ from tests.results import counts, table
 from tests.shared import GPT2, SMOLLM, model_file
 
 ROOT = Path(__file__).parents[1]
+# Fewer instances than its own, to keep the tests short.
+QUICKSTART = "quickstart -n 12"
 
 
 def call(*command, folder):
@@ -47,7 +49,7 @@ def quickstart(repository, tmp_path_factory):
     call(programs / "pip", "wheel", "--no-deps", repository, folder=home)
     call(programs / "pip", "install", "--ignore-installed", "--no-deps", *home.glob("*.whl"), folder=home)
     assert list(programs.parent.glob("lib/*/site-packages/helmray/py.typed"))
-    return home, call(programs / "helmray", "run", "quickstart", folder=home)
+    return home, call(programs / "helmray", "run", *QUICKSTART.split(), folder=home)
 
 
 def test_the_quickstart_gives_each_model_all_seven_metrics(quickstart):
@@ -67,7 +69,7 @@ def test_an_install_from_git_reuses_those_results(quickstart, repository):
     home, done = quickstart
     programs = make_environment(home / "from-git")
     call(programs / "pip", "install", "--ignore-installed", "--no-deps", f"git+file://{repository}", folder=home)
-    assert call(programs / "helmray", "run", "quickstart", folder=home).stdout == done.stdout
+    assert call(programs / "helmray", "run", *QUICKSTART.split(), folder=home).stdout == done.stdout
     assert counts(home / "results")[2:] == (0, 0)
 
 
@@ -84,5 +86,7 @@ def test_the_commands_of_getting_started(quickstart, helmray):
     [suite] = blocks("docs/getting-started.md", "yaml")
     Path("my-suite.yaml").write_text(suite)
     lines = [line for block in blocks("docs/getting-started.md", "sh") for line in block.splitlines()]
-    commands = [shlex.split(line)[1:] for line in lines if line.startswith("helmray ")]
+    commands = [
+        shlex.split(line.replace("quickstart", QUICKSTART))[1:] for line in lines if line.startswith("helmray ")
+    ]
     assert [helmray(*command).status for command in commands] == [0] * 5
