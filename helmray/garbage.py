@@ -5,6 +5,6 @@ import gc
 
 
 def collect_rarely() -> None:
-    """At Python's default, a fifth of the time of importing torch or of planning goes into looking for cycles."""
+    """At Python's default, about a fifth of the time of importing torch goes into looking for cycles."""
     gc.set_threshold(200_000, 20, 100)
     atexit.register(gc.freeze)  # Spares the collections of a process that is ending anyway.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import peers
+from measuring import HELMRAY
 from mock_api import write_quiz
 
 # Makes a prompt of about 255 tokens.
@@ -15,7 +16,7 @@ PADDING = 8
 
 def helmray(folder: Path, models: Sequence[str], requests: int, command: str = "run") -> list[str]:
     quiz = write_quiz(folder / "data", requests, PADDING)
-    return [sys.executable, "-m", "helmray", command, "--models-to-run", *models, *quiz, "-o", str(folder / "results")]
+    return [*HELMRAY, command, "--models-to-run", *models, *quiz, "-o", str(folder / "results")]
 
 
 def complete(command: Sequence[str | Path], folder: Path) -> None:

@@ -49,9 +49,7 @@ class Connection:
         request.read()
         try:
             async with asyncio.timeout(seconds):
-                response = await self._http.send(request, stream=True)
-                headers = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in response.headers.raw}
-                content = await _read(response, "content-encoding" in headers)
+                response = await self._http.send(request)
         except TimeoutError:
             raise Overloaded(f"no reply within {seconds:g} seconds", went_unanswered=True) from None
         except (httpx2.HTTPError, aiohttp.ClientError, OSError) as error:
@@ -59,19 +57,11 @@ class Connection:
             if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
                 raise Unreachable(first_line(cause)) from None
             raise Transient(f"the connection broke ({first_line(cause)})", went_unanswered=True) from None
+        headers = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in response.headers.raw}
         try:
-            return Reply(response.status_code, headers, json.loads(content))
+            return Reply(response.status_code, headers, json.loads(response.content))
         except (ValueError, RecursionError):
-            return Reply(response.status_code, headers, content.decode(errors="replace"))
+            return Reply(response.status_code, headers, response.text)
 
     async def close(self) -> None:
         await self._http.aclose()
-
-
-async def _read(response: httpx2.Response, is_compressed: bool) -> bytes:
-    """A plain body skips httpx's chain of decoders, which is a tenth of a request's cost."""
-    assert isinstance(response.stream, httpx2.AsyncByteStream)
-    try:
-        return await response.aread() if is_compressed else b"".join([chunk async for chunk in response.stream])
-    finally:
-        await response.aclose()
