@@ -1,6 +1,7 @@
 """Finds the requests that a model has yet to answer, and cuts them into blocks."""
 
 import json
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -14,6 +15,9 @@ from helmray.store.plans import Plan
 # Generating a token costs about as much as reading this many, and most completions stop well before their limit.
 _OUTPUT_WEIGHT, _TYPICAL_OUTPUT = 2, 64
 _UNKNOWN_PROMPT_TOKENS = 250
+# However few rows it has, a step of generation reads all the weights, which takes as long as some 30 tokens do. With
+# this many tokens of work for each of its steps, a block spends at most a quarter of its time on that.
+_WORK_A_STEP = 120
 
 
 @dataclass(frozen=True)
@@ -59,15 +63,37 @@ class Backlog:
         """Roughly, in tokens that a local model has to compute."""
         return float(self.missing["cost"].sum())
 
-    def blocks(self, name: str, most_cost: Callable[[float], float], most_rows: int) -> Iterator[Block]:
-        """`most_cost` gives a block's size from the cost that remains, so that the last blocks can be small."""
-        remaining, number = self.cost, 0
-        for (plan, shard), frame in self.missing.group_by("plan", "shard", maintain_order=True):
+    def blocks(
+        self, name: str, most_cost: Callable[[float], float], most_rows: int, replicas: int = 1
+    ) -> Iterator[Block]:
+        """`most_cost` gives a block's size from the cost that remains, so that the last blocks can be small.
+
+        Blocks of long completions cannot be small, so they come first.
+        """
+        total = self.cost
+        remaining, number = total, 0
+        shards = self.missing.group_by("plan", "shard", maintain_order=True)
+        for (plan, shard), frame in sorted(shards, key=lambda each: -_steps(each[1])):
             rows, costs = frame["row"].to_list(), frame["cost"].cum_sum()
+            least = _least_cost(costs[-1], _steps(frame), replicas * costs[-1] / total)
             start, spent = 0, 0.0
             while start < len(rows):
-                end = min(start + most_rows, len(rows), int(costs.search_sorted(spent + most_cost(remaining))) + 1)
+                size = max(least, most_cost(remaining))
+                end = min(start + most_rows, len(rows), int(costs.search_sorted(spent + size)) + 1)
                 cost = costs[end - 1] - spent
                 home = self.plans[plan]
                 yield Block(f"{name}b{number}", home.id, home.shards[shard], rows[start:end], cost)
                 start, spent, remaining, number = end, spent + cost, remaining - cost, number + 1
+
+
+def _steps(requests: pl.DataFrame) -> int:
+    """The passes that follow the one over the prompts."""
+    return int(requests.select(pl.col("max_tokens").clip(1, _TYPICAL_OUTPUT).max()).item()) - 1
+
+
+def _least_cost(cost: float, steps: int, replicas: float) -> float:
+    """Cuts a shard into equal blocks that are worth their steps, as many for each of the replicas that it can fill."""
+    if not steps:
+        return 0.0
+    filled = max(1, round(replicas))
+    return cost / (filled * math.ceil(cost / (_WORK_A_STEP * steps * filled)))

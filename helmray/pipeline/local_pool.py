@@ -16,11 +16,12 @@ from helmray.pipeline.replica import Replica
 from helmray.progress import Progress
 
 # A block is what a crash can lose, so it is sized to take some seconds: its tokens times the model's bytes is about
-# this. A replica is worth loading for about one block.
+# this, unless it has long completions. A replica is worth loading for about one block.
 _BLOCK_WORK = {"cpu": 3e12, "mps": 2e13, "cuda": 2e15}
 _MOST_BLOCK_TOKENS = {"cpu": 6_000, "mps": 20_000, "cuda": 200_000}
 _MOST_BLOCK_ROWS = 2048
 _LAST_BLOCKS_SHARE = 1 / 16
+_FEW_BLOCKS = 4
 
 
 class Queue:
@@ -84,8 +85,10 @@ def run_local(
             share = block_cost if replicas == 1 else remaining / (3 * replicas)
             return max(block_cost * _LAST_BLOCKS_SHARE, min(block_cost, share))
 
-        blocks = list(backlog.blocks(uuid.uuid4().hex[:8], most_cost, _MOST_BLOCK_ROWS))
-        pool = {"size": min(replicas, len(blocks)), "max_tasks_in_flight_per_actor": 2}
+        blocks = list(backlog.blocks(uuid.uuid4().hex[:8], most_cost, _MOST_BLOCK_ROWS, replicas))
+        # A second block in hand saves a pause, but of a few blocks the first replica to start would take too many.
+        in_hand = 1 if len(blocks) <= _FEW_BLOCKS * replicas else 2
+        pool = {"size": min(replicas, len(blocks)), "max_tasks_in_flight_per_actor": in_hand}
         resources = {"num_cpus": placement.cpus, "num_gpus": placement.gpus}
         arguments = (invocation, get_backend(model.backend), model, placement)
         for outcome in pools.stream(blocks, Replica, arguments, pool, **resources):
