@@ -1,15 +1,15 @@
 """helmray beside crfm-helm and lm-eval: the same prompts, model and dtype, in turn, with every cache off.
 
-    python tools/benchmark_peers.py --data-dir DIR [--repeats 3] [--all-settings] [ROW ...]
+    python tools/benchmark_peers.py --data-dir DIR [--repeats 3] [--all-settings] [--peer NAME] [ROW ...]
 
 The peers are installed by tools/peers.py if they are absent. Start-up is the time of a run of two short requests.
-A peer that takes a quarter longer than the faster one is not run again.
+After the first round, only the fastest peer is run again.
 """
 
 import argparse
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -36,63 +36,57 @@ MODEL_ROWS = {
     "mmlu-smollm": (Workload(SMOLLM, [MMLU], 100), 1),
     "openbookqa": (Workload(GPT2, [OPENBOOKQA], 500), 8),
     "gsm": (Workload(GPT2, [GSM], 100), 4),
-    "bits-per-byte": (Workload(GPT2, ["twitter_aae:demographic=aa"], 1000), 8),
-    "mixed": (Workload(GPT2, MIXED, 50), 4),
+    "bits-per-byte": (Workload(GPT2, ["twitter_aae:demographic=aa"], 1000, replicas=CORES), 8),
+    "mixed": (Workload(GPT2, MIXED, 40), 1),
 }
-OUTRUN = 1.25
 
 Peer = Helm | LmEval
 
 
 class Bench:
-    def __init__(self, data: Path, scratch: Path, repeats: int, all_settings: bool) -> None:
+    def __init__(self, data: Path, scratch: Path, repeats: int) -> None:
         self.ours, self.helm = Helmray(data), Helm(data)
-        self.scratch, self.repeats, self.all_settings = scratch, repeats, all_settings
-        self.start_up = cache(self._start_up)
+        self.scratch, self.repeats = scratch, repeats
+        self.peer_start_up = cache(self._peer_start_up)
 
     def fresh(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def repeated(self, run: Callable[[], Measured]) -> Measured:
-        return Measured(*map(median, zip(*(run() for _ in range(self.repeats)), strict=True)))
+        return _median([run() for _ in range(self.repeats)])
 
-    def model_row(self, workload: Workload, batch: int) -> Iterator[str]:
-        peers: list[Peer] = [self.helm, LmEval(batch)]
-        if self.all_settings:
-            peers += [LmEval(each) for each in (1, 4, 8, 32) if each != batch]
-            peers += [LmEval(batch, processes=1), LmEval(batch, shared_context=False)]
-        times: dict[str, list[Measured]] = {}
+    def model_row(self, workload: Workload, peers: list[Peer]) -> Iterator[str]:
+        """helmray's lead hangs on its start-up, so that is measured anew beside each of its runs."""
+        own: list[Measured] = []
+        own_start_ups: list[float] = []
+        times: dict[Peer, list[Measured]] = {each: [] for each in peers}
         agreement = {}
         for _ in range(self.repeats):
             folder = self.fresh()
-            times.setdefault("helmray", []).append(self.ours.run(workload, folder))
+            own_start_ups.append(self.ours.run(_tiny(workload.repository), self.fresh()).seconds)
+            own.append(self.ours.run(workload, folder))
             responses = self.ours.responses(folder)
             for peer in peers:
-                times.setdefault(peer.name, []).append(self.run_peer(peer, workload, folder, responses))
-                agreement[peer.name] = _agreement(responses, peer.answers(folder, responses))
-            medians = {name: Measured(*map(median, zip(*runs, strict=True))) for name, runs in times.items()}
-            beyond = {
-                name: each.seconds - self.start_up(name.partition(" ")[0], workload.repository)
-                for name, each in medians.items()
-            }
-            peers = [each for each in peers if beyond[each.name] <= OUTRUN * min(beyond[x.name] for x in peers)]
-        yield f"{responses.height} distinct requests"
-        for name, each in medians.items():
-            line = f"{name:30}{each.seconds:6.1f} s, {beyond[name]:6.1f} s beyond start-up, {each.memory / 1e9:.1f} GB"
-            line += f", runs: {len(times[name])}"
-            if name != "helmray":
-                ratios = each.seconds / medians["helmray"].seconds, beyond[name] / beyond["helmray"]
-                line += f"  helmray is {ratios[0]:.1f}× whole, {ratios[1]:.1f}× beyond; {agreement[name]}"
-            yield line
+                times[peer].append(self.run_peer(peer, workload, folder, responses))
+                agreement[peer] = _agreement(responses, peer.answers(folder, responses))
+            peers = [min(peers, key=lambda each: _median(times[each]).seconds)]
+
+        whole = _median(own).seconds
+        beyond = whole - median(own_start_ups)
+        yield f"{responses.height} distinct requests; helmray's start-up took {_listed(own_start_ups)}"
+        yield _line(self.ours.name, own, beyond)
+        for peer, runs in times.items():
+            seconds = _median(runs).seconds
+            theirs = seconds - self.peer_start_up(type(peer), workload.repository)
+            lead = f"helmray is {seconds / whole:.1f}× whole, {theirs / beyond:.1f}× beyond"
+            yield f"{_line(peer.name, runs, theirs)}; {lead}; {agreement[peer]}"
 
     def run_peer(self, peer: Peer, workload: Workload, folder: Path, responses: pl.DataFrame) -> Measured:
         return peer.run(workload, folder) if isinstance(peer, Helm) else peer.run(workload, folder, responses)
 
-    def _start_up(self, name: str, repository: str) -> float:
-        tiny = Workload(repository, [f"mmlu:subject={each},max_train_instances=0" for each in SUBJECTS], 1)
-        if name == "helmray":  # Left to itself, it would load one replica for so little.
-            return self.repeated(lambda: self.ours.run(replace(tiny, replicas=CORES), self.fresh())).seconds
-        if name == self.helm.name:
+    def _peer_start_up(self, kind: type[Peer], repository: str) -> float:
+        tiny = _tiny(repository)
+        if kind is Helm:
             return self.repeated(lambda: self.helm.run(tiny, self.fresh())).seconds
         rows = {"prompt": [f"a {core}" for core in range(CORES)], "tokens": [["a", " 0"]] * CORES}
         responses = pl.DataFrame(rows).with_columns(
@@ -150,6 +144,30 @@ class Bench:
         yield f"beyond start-up: helmray {mine:.2f} s, cached helm-run {helms:.1f} s, {helms / mine:.1f}×"
 
 
+def _tiny(repository: str) -> Workload:
+    """Left to itself, helmray would load one replica for so little."""
+    return Workload(repository, [f"mmlu:subject={each},max_train_instances=0" for each in SUBJECTS], 1, replicas=CORES)
+
+
+def _lm_evals(batch: int, all_settings: bool) -> list[LmEval]:
+    if not all_settings:
+        return [LmEval(batch)]
+    return [*map(LmEval, (1, 4, 8, 32)), LmEval(batch, processes=1), LmEval(batch, shared_context=False)]
+
+
+def _median(runs: Sequence[Measured]) -> Measured:
+    return Measured(*map(median, zip(*runs, strict=True)))
+
+
+def _listed(seconds: Iterable[float]) -> str:
+    return ", ".join(f"{each:.1f}" for each in seconds) + " s"
+
+
+def _line(name: str, runs: Sequence[Measured], beyond: float) -> str:
+    middle, each = _median(runs), _listed(run.seconds for run in runs)
+    return f"{name:30}{middle.seconds:6.1f} s ({each}), {beyond:.1f} s beyond start-up, {middle.memory / 1e9:.1f} GB"
+
+
 def _agreement(ours: pl.DataFrame, theirs: Answers) -> str:
     same = 0
     for prompt, echo, text, logprob in ours["prompt", "echo", "text", "logprob"].iter_rows():
@@ -166,18 +184,19 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="each figure is the median of this many runs")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the instances of the model rows")
     parser.add_argument("--all-settings", action="store_true", help="also try lm-eval's other settings")
+    parser.add_argument("--peer", choices=("helm", "lm-eval"), help="run the model rows beside only this one")
     options = parser.parse_args()
     if wrong := set(options.rows) - set(rows):
         parser.error(f"no such row: {', '.join(wrong)}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(options.data_dir.resolve(), Path(scratch), options.repeats, options.all_settings)
+        bench = Bench(options.data_dir.resolve(), Path(scratch), options.repeats)
         for row in options.rows or rows:
             print(f"\n{row}", flush=True)
             if row in MODEL_ROWS:
                 workload, batch = MODEL_ROWS[row]
-                lines = bench.model_row(
-                    replace(workload, instances=max(1, round(workload.instances * options.scale))), batch
-                )
+                workload = replace(workload, instances=max(1, round(workload.instances * options.scale)))
+                peers = {"helm": [bench.helm], "lm-eval": _lm_evals(batch, options.all_settings)}
+                lines = bench.model_row(workload, peers.get(options.peer) or [*peers["helm"], *peers["lm-eval"]])
             else:
                 lines = getattr(bench, row)()
             for line in lines:
