@@ -56,9 +56,13 @@ class Bench:
         return _median([run() for _ in range(self.repeats)])
 
     def model_row(self, workload: Workload, peers: list[Peer]) -> Iterator[str]:
-        """helmray's lead hangs on its start-up, so that is measured anew beside each of its runs."""
+        """helmray's lead hangs on its start-up, so that is measured anew beside each of its runs.
+
+        Lest a slow sample of it flatter helmray, its time beyond start-up is never less than its replicas worked.
+        """
         own: list[Measured] = []
         own_start_ups: list[float] = []
+        worked: list[float] = []
         times: dict[Peer, list[Measured]] = {each: [] for each in peers}
         agreement = {}
         for _ in range(self.repeats):
@@ -66,14 +70,16 @@ class Bench:
             own_start_ups.append(self.ours.run(_tiny(workload.repository), self.fresh()).seconds)
             own.append(self.ours.run(workload, folder))
             responses = self.ours.responses(folder)
+            worked.append(_working_seconds(responses))
             for peer in peers:
                 times[peer].append(self.run_peer(peer, workload, folder, responses))
                 agreement[peer] = _agreement(responses, peer.answers(folder, responses))
             peers = [min(peers, key=lambda each: _median(times[each]).seconds)]
 
         whole = _median(own).seconds
-        beyond = whole - median(own_start_ups)
-        yield f"{responses.height} distinct requests; helmray's start-up took {_listed(own_start_ups)}"
+        beyond = max(whole - median(own_start_ups), median(worked))
+        yield f"{responses.height} distinct requests"
+        yield f"helmray's start-up took {_listed(own_start_ups)}, and its replicas worked for {_listed(worked)}"
         yield _line(self.ours.name, own, beyond)
         for peer, runs in times.items():
             seconds = _median(runs).seconds
@@ -153,6 +159,12 @@ def _lm_evals(batch: int, all_settings: bool) -> list[LmEval]:
     if not all_settings:
         return [LmEval(batch)]
     return [*map(LmEval, (1, 4, 8, 32)), LmEval(batch, processes=1), LmEval(batch, shared_context=False)]
+
+
+def _working_seconds(responses: pl.DataFrame) -> float:
+    """From the start of the first block to the end of the last."""
+    ended = pl.col("created").dt.epoch("ms") / 1000
+    return responses.select(ended.max() - (ended - pl.col("batch_time")).min()).item()
 
 
 def _median(runs: Sequence[Measured]) -> Measured:
