@@ -27,13 +27,15 @@ class _Bar:
     status: str = "queued"
     done_requests: int = 0
     done_cost: float = 0.0
+    began: float = 0.0
     # The time and the cost done at the first and at the latest finished block. Loading would spoil a rate from zero.
     marks: list[tuple[float, float]] = field(default_factory=list)
 
     def time_left(self) -> str:
         if self.status in ("done", "stopped", "queued") or self.status.startswith("starting"):
             return ""
-        if len(self.marks) < 2 or self.marks[1][0] - self.marks[0][0] < 1:
+        # The replicas' first blocks end at about the same time, which says nothing of the rate.
+        if len(self.marks) < 2 or self.marks[1][0] - self.marks[0][0] < max(1, (self.marks[0][0] - self.began) / 3):
             return "ETA --:--"
         (first_time, first_cost), (last_time, last_cost) = self.marks
         seconds = (self.cost - last_cost) * (last_time - first_time) / max(1e-9, last_cost - first_cost)
@@ -54,11 +56,13 @@ class TerminalProgress(Progress):
         self._stage = text
 
     def add(self, model: str, requests: int, cost: float) -> None:
-        self._bars[model] = _Bar(requests, cost)
+        self._bars[model] = _Bar(requests, cost, began=time.monotonic())
 
     def status(self, model: str, text: str) -> None:
         if (bar := self._bars.get(model)) and bar.status != text:
             bar.status = text
+            if text.startswith("starting"):
+                bar.began = time.monotonic()
             if not self._console.is_terminal:
                 self._log(model, bar)
 
