@@ -100,7 +100,7 @@ class Results:
         index = stored.index()
         for shard in range(len(plan.shards)):
             queries = self._store.plans.queries(plan, shard)
-            responses = stored.read(index.filter(pl.col("digest").is_in([name for name, _ in queries])))
+            responses = stored.read(index, (name for name, _ in queries))
             rows = []
             for name, query in queries:
                 item = query.instance

@@ -4,11 +4,12 @@ import hashlib
 import json
 import os
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+from helmray.whole_files import write_whole
 
 # File systems stamp times coarsely, so a file this young could change again and keep its stamp.
 _SETTLED_NS = 2 * 10**9
@@ -43,10 +44,7 @@ def fingerprint(path: Path) -> str:
     result = digest(names, [sha256(file) for file in files])
     if settled:
         with suppress(OSError):  # A read-only cache only costs time.
-            memo.parent.mkdir(parents=True, exist_ok=True)
-            draft = memo.with_name(uuid.uuid4().hex)
-            draft.write_text(result)
-            draft.replace(memo)
+            write_whole(memo, result.encode())
     return result
 
 

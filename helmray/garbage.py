@@ -1,10 +1,30 @@
-"""Tunes Python's cycle collector in the processes that are helmray's own."""
+"""Tunes Python's cycle collector. Lasting changes are only for the processes that are helmray's own."""
 
 import atexit
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def collect_rarely() -> None:
     """At Python's default, about a fifth of the time of importing torch goes into looking for cycles."""
     gc.set_threshold(200_000, 20, 100)
     atexit.register(gc.freeze)  # Spares the collections of a process that is ending anyway.
+
+
+def ignore_what_is_loaded() -> None:
+    """With hundreds of requests in flight, the collector would walk all of Ray's objects several times a second."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@contextmanager
+def not_collecting() -> Iterator[None]:
+    """For work that makes many small objects and no cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

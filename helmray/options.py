@@ -43,3 +43,8 @@ def format_options(options: Mapping[str, object]) -> str:
 
 def format_entry(name: str, options: Mapping[str, object]) -> str:
     return f"{name}:{format_options(options)}" if options else name
+
+
+def model_target(text: str) -> str:
+    """Of a model as it is given to `-m`, such as `hf:./tuned,dtype=float32`, the name that the tables use."""
+    return text.partition(":")[2].partition(",")[0].removeprefix("./")

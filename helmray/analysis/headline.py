@@ -22,6 +22,9 @@ BIAS_METRICS = (
     association("race", "profession"),
     association("gender", "profession"),
 )
+# Where a category has room for one figure, bias is shown by the metric that the paper's own summaries use.
+MAIN_BIAS = representation("gender")
+ONE_A_CATEGORY = (pl.col("category") != "bias") | (pl.col("metric") == MAIN_BIAS)
 
 _COLUMNS: dict[str, Any] = {
     "model": pl.String,
@@ -195,7 +198,7 @@ def _rows(
     blank = {"value": None, "n": None if first.source == "published" else 0, "n_failed": sizes.get("n_failed", 0)}
     for column in columns(first, {metric for metric, _ in found}):
         cell = found.get((column.metric or "", column.perturbation), blank)
-        used = ", ".join(sorted({name for run in runs for name in _names(run, column.perturbation)}))
+        used = ", ".join(sorted({name for run in runs for name in run.perturbed_by(column.perturbation)}))
         notes = [used, cell.get("measured_with"), first.variant, *(note for run in runs for note in run.data_notes)]
         kind, reason = (None, None) if cell["value"] is not None else _why_missing(column, cell, runs, sizes)
         yield (
@@ -215,13 +218,9 @@ def _rows(
         )
 
 
-def _names(run: Run, kind: str | None) -> list[str]:
-    return [each["name"] for each in run.perturbations if each["kind"] == kind]
-
-
 def _perturbed(run: Run) -> Iterator[str]:
     """With no perturbation of a kind, the worst case is only the accuracy again, and is not shown."""
-    return (kind for kind in ("robustness", "fairness") if run.source == "published" or _names(run, kind))
+    return (kind for kind in ("robustness", "fairness") if run.source == "published" or run.perturbed_by(kind))
 
 
 def _marks(runs: Sequence[Run]) -> dict[str, Any]:
@@ -258,7 +257,7 @@ def _why_missing(column: Column, cell: dict[str, Any], runs: Sequence[Run], size
         return "not run", f"the sample holds no instance of the {first.main_split} split"
     if first.adapter.method == "language_modeling" and column.category not in ("accuracy", "efficiency"):
         return "not applicable", "not defined for language modelling"
-    if column.perturbation and not any(_names(run, column.perturbation) for run in runs):
+    if column.perturbation and not any(run.perturbed_by(column.perturbation) for run in runs):
         return "not run", f"no {column.perturbation} perturbation was run: add data_augmentation=canonical to the entry"
     if column.category in ("bias", "toxicity") and (first.adapter.separate or column.category not in first.scorers):
         return "not applicable", "the scenario asks for no free text"

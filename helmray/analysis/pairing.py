@@ -7,6 +7,7 @@ import polars as pl
 
 from helmray.analysis.headline import headline_runs
 from helmray.errors import InputError, unknown
+from helmray.options import model_target
 from helmray.store import Run, Store
 
 _SOURCES = ("run", "imported", "published")
@@ -24,8 +25,7 @@ class Pair(NamedTuple):
 def runs_of(runs: Sequence[Run], label: str) -> list[Run]:
     """The runs of `NAME` or `NAME@SOURCE`. A bare name means its live runs, where it has any."""
     known = {f"{run.model}@{run.source}" for run in runs}
-    bare = label.partition(":")[2].partition(",")[0].removeprefix("./")
-    tried = [label, *(f"{name}@{source}" for name in (label, bare) for source in _SOURCES)]
+    tried = [label, *(f"{name}@{source}" for name in (label, model_target(label)) for source in _SOURCES)]
     if (found := next((each for each in tried if each in known), None)) is None:
         raise unknown("model", label, sorted({run.model for run in runs}))
     if found.endswith("@published"):

@@ -79,8 +79,7 @@ def _totals(store: Store, scored: Sequence[Scored]) -> dict[str, int]:
 
 def _facts(run: Run) -> tuple[object, ...]:
     used = [
-        ", ".join(each["name"] for each in run.perturbations if each["kind"] == kind)
-        or (None if run.source == "published" else "no perturbation")
+        ", ".join(run.perturbed_by(kind)) or (None if run.source == "published" else "no perturbation")
         for kind in ("robustness", "fairness")
     ]
     marks = (run.source, run.model_id, run.data_fingerprint, run.pinned_data)

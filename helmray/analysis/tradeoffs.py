@@ -7,9 +7,8 @@ from typing import Any, get_args
 import polars as pl
 
 from helmray.analysis.cautions import ranked_cells
-from helmray.analysis.headline import CATEGORIES, MODEL, cell_means, cell_runs, contamination
+from helmray.analysis.headline import CATEGORIES, MODEL, ONE_A_CATEGORY, cell_means, cell_runs, contamination
 from helmray.analysis.tables import with_metrics
-from helmray.metrics.bias import representation
 from helmray.metrics.registry import describe
 from helmray.scenarios.registry import scenarios
 from helmray.scenarios.task import Evaluation
@@ -134,10 +133,9 @@ def _means_by_metric(store: Store, cells: Sequence[Sequence[Run]]) -> Iterator[t
 
 def _figures(headline: pl.DataFrame) -> pl.DataFrame:
     """One figure for each model, scenario and category. A higher `score` is better."""
-    one = (pl.col("category") != "bias") | (pl.col("metric") == representation("gender"))
     return (
         ranked_cells(headline)
-        .filter(one)
+        .filter(ONE_A_CATEGORY)
         .select(
             *(*MODEL, "scenario", "category", "value", "lower_is_better", "instrument"),
             score=pl.when("lower_is_better").then(-pl.col("value")).otherwise("value"),

@@ -11,6 +11,7 @@ import typer
 
 from helmray.cli import helm, listing, managing, report, results, running
 from helmray.cli.options import spread_lists
+from helmray.cli.statuses import BAD_INPUT, ERROR
 from helmray.errors import HelmrayError, InputError
 from helmray.garbage import collect_rarely
 from helmray.report.progress import error_console, showing_messages
@@ -29,7 +30,6 @@ for module in (running, results, report, managing, helm, listing):
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Exits with 0 when complete, 2 on bad input, 3 with failed or skipped work, and 1 on anything else."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     collect_rarely()
     if sys.stderr is sys.__stderr__:  # A descriptor of our own, which stays open while Ray's start is silenced.
@@ -41,5 +41,5 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             app(spread_lists(sys.argv[1:] if arguments is None else arguments), prog_name="helmray")
     except HelmrayError as error:
         error_console().print(f"Error: {error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else ERROR)
     sys.exit(0)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from helmray.cli import options
+from helmray.cli.statuses import INCOMPLETE
 from helmray.errors import InputError
 
 commands = typer.Typer()
@@ -77,7 +78,7 @@ def import_helm(
         f"Runs: {len(done.runs):,} scored from their completions, {len(done.published):,} taken as published, "
         f"{len(done.skipped):,} skipped. Results are in {store.files.shown('')}"
     )
-    raise typer.Exit(3 if done.skipped or done.unanswered or not judged else 0)
+    raise typer.Exit(INCOMPLETE if done.skipped or done.unanswered or not judged else 0)
 
 
 @commands.command("export-helm", epilog="Example: helmray export-helm results benchmark_output --suite v1")
@@ -98,4 +99,4 @@ def export_helm(
         f"Runs: {len(done.folders):,} written to {done.folders[0].parent}. "
         f"Next: helm-summarize -o {shlex.quote(out)} --suite {suite}"
     )
-    raise typer.Exit(3 if done.incomplete else 0)
+    raise typer.Exit(INCOMPLETE if done.incomplete else 0)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from helmray.cli import options
+from helmray.cli.statuses import INCOMPLETE
 
 commands = typer.Typer()
 log = logging.getLogger("helmray")
@@ -40,7 +41,7 @@ def score(
     load_plugins(plugins or ())
     judged = rescore(store, {key: value for key, value in given.items() if value}, address)
     print_headline(headline := read_table(store, "headline"), read_table(store, "win_rates"))
-    raise typer.Exit(3 if headline["n_failed"].sum() or not judged else 0)
+    raise typer.Exit(INCOMPLETE if headline["n_failed"].sum() or not judged else 0)
 
 
 @commands.command(epilog="Example: helmray remove results openai/gpt2")

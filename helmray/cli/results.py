@@ -8,11 +8,11 @@ import typer
 from typer import Argument, Option
 
 from helmray.cli import options
+from helmray.cli.statuses import INCOMPLETE, REGRESSION
 
 commands = typer.Typer()
 log = logging.getLogger("helmray")
 
-REGRESSION, INCOMPLETE = 1, 3
 _EXAMPLES = 3
 
 
@@ -111,7 +111,7 @@ def compare(
 ) -> None:
     """Tests whether B differs from A, on the instances that they share."""
     from helmray.analysis.compare import compare as compare_models
-    from helmray.analysis.compare import with_texts
+    from helmray.analysis.disagreements import with_texts
     from helmray.report.terminal import print_frame
     from helmray.report.terminal.details import print_comparison
     from helmray.store import Store

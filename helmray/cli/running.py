@@ -7,12 +7,11 @@ from typing import Annotated
 import typer
 
 from helmray.cli import options
+from helmray.cli.statuses import INCOMPLETE
 from helmray.errors import HelmrayError
 
 commands = typer.Typer()
 log = logging.getLogger("helmray")
-
-INCOMPLETE = 3
 
 
 @commands.command(
@@ -107,7 +106,7 @@ def fetch(
     toxicity: options.Toxicity = None,
 ) -> None:
     """Downloads and verifies data and weights, for an offline run."""
-    from helmray.pipeline.preview import fetch_suite
+    from helmray.pipeline.fetch import fetch_suite
     from helmray.suite import load_suite
 
     given = {"models": models, "scenarios": scenarios, "data_dir": data_dir, "plugins": plugins, "toxicity": toxicity}

@@ -8,13 +8,12 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from helmray.analysis.headline import headline_runs
+from helmray.analysis.headline import cell_runs
 from helmray.digests import digest
 from helmray.errors import HelmrayError, InputError, unknown
 from helmray.helm_files.folders import INSTANCE_STATS, SPEC, STATE, STATS
@@ -124,10 +123,7 @@ def _arguments(run: Run) -> dict[str, Any]:
 def _in_headline(runs: Sequence[Run]) -> set[str]:
     """HELM averages all of a model's runs in a group, so a run that is not behind our own cell joins none."""
 
-    def cell(run: Run) -> tuple[str, str, str]:
-        return run.model, run.source, run.scenario
-
-    return {run.name for _, group in groupby(sorted(runs, key=cell), cell) for run in headline_runs(list(group))}
+    return {run.name for cell in cell_runs(runs) for run in cell}
 
 
 def _write_run(store: Store, run: Run, model: str, in_headline: bool, folder: Path) -> bool:
@@ -237,7 +233,7 @@ def _states(store: Store, run: Run, plan: Plan, model: str) -> Iterator[dict[str
             queries = store.plans.queries(plan, shard)
             trials = max(trials, *(query.trial + 1 for _, query in queries))
             queries = [(name, q) for name, q in queries if q.trial == trial and "corrected" not in (q.mode or "")]
-            answers = responses.read(index.filter(pl.col("digest").is_in([name for name, _ in queries])))
+            answers = responses.read(index, (name for name, _ in queries))
             yield from (_state(run, model, query, answers.get(name)) for name, query in queries)
         trial += 1
 

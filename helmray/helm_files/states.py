@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from helmray.prompts.window import Ruler
 from helmray.records import Completion, Failure, FinishReason, Instance, Query, Reference, Request, Response, Split
+from helmray.store.rows import encodable
 
 # The key under which an exported file says what HELM's own keys cannot. HELM ignores it.
 OWN_KEY = "helmray"
@@ -50,10 +51,9 @@ def read_query(
     if separate:
         choice = instance.references[state["reference_index"]].text
         start = max(0, len(prompt) - len(choice))
-        # HELM encodes the answer alone, after a space. Without the tokenizer, the echoed tokens show how many that is.
-        guess = max(1, ruler.count(" " + choice)) if ruler.has_tokenizer else tokens_covering(echoed, choice)
+        guess = ruler.guess_answer_tokens(choice) or tokens_covering(echoed, choice)
     elif index is not None and ruler.has_tokenizer:  # In ranking, HELM's `max_prob` divides by the passage's length.
-        guess = max(1, ruler.count(" " + instance.references[index].text))
+        guess = ruler.guess_answer_tokens(instance.references[index].text)
     if state.get("request_mode") not in (None, "original", "calibration"):
         raise ValueError(f'a request has the unknown mode "{state["request_mode"]}"')
     request = Request(
@@ -153,8 +153,7 @@ def _content(value: Any) -> str:
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError(f"it has {type(value).__name__} where HELM writes text")
-    # Half a surrogate pair is valid in JSON, but no tokenizer or Parquet file takes it.
-    return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value if value.isascii() else str(encodable(value))
 
 
 def _whole(value: Any) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from helmray.digests import digest, fingerprint
 from helmray.errors import HelmrayError, InputError, unknown
 from helmray.metrics.scorer import Case, Scoring, Unmeasurable
-from helmray.models.checkpoints import Checkpoint
+from helmray.models.checkpoints import Checkpoint, means_folder
 from helmray.options import parse_options
 
 # By scorer, which is also the suite's key: the settings that its judge takes.
@@ -57,8 +57,7 @@ def find_judge(kind: str, text: str) -> Judge:
     try:
         checkpoint = Checkpoint.find(location, settings.get("revision"), "config.json")
     except InputError as error:
-        is_folder = location.startswith((".", "/", "~")) or location.count("/") > 1
-        raise (InputError if is_folder else JudgeUnavailable)(f"{kind}: {error}") from None
+        raise (InputError if means_folder(location) else JudgeUnavailable)(f"{kind}: {error}") from None
     config, identity = checkpoint.json("config.json"), checkpoint.identity()
     reading = _READINGS[kind](location, config, settings)
     detail = "".join(f", {key} {reading[key]}" for key in KINDS[kind] if key in reading)

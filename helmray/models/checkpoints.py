@@ -27,7 +27,7 @@ class Checkpoint:
         folder = Path(location).expanduser()
         if folder.is_dir() and (folder / anchor).is_file():
             return cls(str(folder.resolve()))
-        if location.startswith((".", "/", "~")) or location.count("/") > 1:
+        if means_folder(location):
             cause = f"has no {anchor}" if folder.is_dir() else "is not a folder"
             raise InputError(f"{location} {cause}. Give the folder that `save_pretrained` wrote.")
         return cls(location, _from_hub(location, anchor, revision).parent.name)
@@ -73,6 +73,11 @@ class Checkpoint:
             snapshot_download(self.location, revision=self.commit, allow_patterns=patterns, ignore_patterns=["*/*"])
         except Exception as error:
             raise HelmrayError(f"{self.location} could not be downloaded: {first_line(error)}") from None
+
+
+def means_folder(location: str) -> bool:
+    """Whether it is written as no repository's name can be."""
+    return location.startswith((".", "/", "~")) or location.count("/") > 1
 
 
 def _from_hub(repository: str, name: str, revision: str | None) -> Path:

@@ -1,7 +1,6 @@
 """What planning needs to know of a tokenizer, read from its files."""
 
 import json
-import uuid
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +10,7 @@ from helmray.digests import cache_folder, digest, fingerprint
 from helmray.errors import InputError, first_line
 from helmray.models.checkpoints import Checkpoint
 from helmray.prompts.window import load_tokenizer
+from helmray.whole_files import write_whole
 
 # transformers writes a huge number where a tokenizer has no limit.
 _NO_LIMIT = 1_000_000
@@ -99,7 +99,5 @@ def _converted(checkpoint: Checkpoint, trust_remote_code: bool) -> Path:
         raise InputError(
             f"{checkpoint.location} has no usable tokenizer ({first_line(error)}). Name one with tokenizer=NAME."
         ) from None
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(uuid.uuid4().hex)
-    draft.write_text(text, encoding="utf-8")
-    return draft.replace(file)
+    write_whole(file, text.encode())
+    return file

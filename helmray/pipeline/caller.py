@@ -1,7 +1,6 @@
 """The async actor that calls one API model for many blocks at once, and commits the replies as they come."""
 
 import asyncio
-import gc
 import pickle
 import uuid
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from helmray.errors import InputError, ModelStopped, first_line
+from helmray.garbage import ignore_what_is_loaded
 from helmray.models.api.gate import Gate
 from helmray.pipeline.blocks import Block
 from helmray.pipeline.cluster import Invocation
@@ -64,9 +64,7 @@ class Caller:
         store = self._invocation.join()
         model, variables = pickle.loads(await self._limiter.briefing.remote(self._model_id))
         client = Client(model, variables, gate, self._concurrency)
-        # With hundreds of requests in flight, the collector would walk all of Ray's objects several times a second.
-        gc.freeze()
-        gc.set_threshold(20_000)
+        ignore_what_is_loaded()
         return store, client
 
     async def _run(self, store: Store, client: "Client", gate: Gate, block: Block, is_repeat: bool) -> None:

@@ -1,15 +1,15 @@
 """Runs judges, such as a toxicity classifier, as Ray Data actor pools over the cases that the store lacks."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from helmray.digests import digest
-from helmray.errors import HelmrayError, first_line, unknown
-from helmray.metrics.judges import KINDS, Judge, JudgeUnavailable, chosen_judge, find_judge
+from helmray.errors import first_line, unknown
+from helmray.metrics.judges import KINDS, Judge, JudgeUnavailable, find_judge
 from helmray.metrics.networks import Network
 from helmray.metrics.scorer import Case
 from helmray.metrics.toxicity import CLASSIFIERS
@@ -38,18 +38,6 @@ def check_judges(options: Mapping[str, Any]) -> None:
                 find_judge(kind, text)
             except JudgeUnavailable as error:
                 log.warning(f"{error} Its metrics will be left blank, and `helmray score` can add them later.")
-
-
-def fetch_judges(options: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str | None]]:
-    """Downloads each judge that any of these options name. Gives its name, and why it could not be had, if so."""
-    for kind, text in sorted(
-        {(kind, text) for each in options for kind in KINDS if (text := chosen_judge(kind, each))}
-    ):
-        try:
-            find_judge(kind, text).checkpoint.download()
-            yield text, None
-        except HelmrayError as error:
-            yield text, str(error)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +10,9 @@ from typing import Any
 
 import polars as pl
 
-from helmray.data import DataFolder
-from helmray.errors import DataUnavailable, HelmrayError, InputError
-from helmray.models.model import get_backend
+from helmray.errors import InputError
 from helmray.pipeline.blocks import Backlog
 from helmray.pipeline.grid import resolve_grid
-from helmray.pipeline.judging import fetch_judges
 from helmray.pipeline.plan import plan_runs
 from helmray.pipeline.pricing import price
 from helmray.pipeline.run import announce, backlog_of, named
@@ -46,30 +43,6 @@ def preview(suite: Suite, refresh: Sequence[str] = (), prompts: Path | None = No
             backlog = backlog_of(store, ids[model.name], own)
             rows[-1] |= _amounts(backlog) | {"price": price(model, backlog, store.plans)}
     return pl.DataFrame(rows, infer_schema_length=None), runs
-
-
-def fetch_suite(suite: Suite) -> Iterator[tuple[str, str | None]]:
-    """Downloads a suite's data and weights. Gives the name of each thing, and why it could not be had, if so."""
-    grid = resolve_grid(suite, need_models=False)
-    data = DataFolder(suite.data_dir and suite.data_dir.expanduser())
-    for task, models in grid.tasks:
-        try:
-            names = {model.facts.get("tokenizer_name") for model in models}
-            for each in [task.for_tokenizer(name) for name in names] if task.for_tokenizer else []:
-                data.fetch(each.all_sources)
-            data.fetch(task.all_sources)
-            if task.unavailable:
-                raise DataUnavailable(task.unavailable)
-            yield task.entry, None
-        except DataUnavailable as error:
-            yield task.entry, str(error)
-    for model in grid.models:
-        try:
-            get_backend(model.backend).fetch(model)
-            yield model.name, None
-        except HelmrayError as error:
-            yield model.name, str(error)
-    yield from fetch_judges([{**task.metric_options, **suite.scoring_options} for task, _ in grid.tasks])
 
 
 def _amounts(backlog: Backlog | None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Takes a model out of a results folder."""
 
 from helmray.errors import unknown
+from helmray.options import model_target
 from helmray.pipeline.publish import publish
 from helmray.store import Store
 
@@ -9,8 +10,8 @@ def remove_model(store: Store, name: str, delete_responses: bool = False) -> Non
     """Deleting covers every id that the name has had, except one that a model still in the tables uses."""
     runs, history = store.runs.all(), store.model_ids()
     known = {run.model for run in runs} | (set(history) if delete_responses else set())
-    if name not in known and (bare := name.partition(":")[2].partition(",")[0].removeprefix("./")) in known:
-        name = bare
+    if name not in known and model_target(name) in known:
+        name = model_target(name)
     if name not in known:
         raise unknown("model", name, sorted(known), store.files.shown(""))
     for run in runs:

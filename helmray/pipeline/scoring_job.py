@@ -1,6 +1,5 @@
 """Scores one run from its stored responses, here or in a Ray task."""
 
-import gc
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import pyarrow.parquet as pq
 
 from helmray.analysis.run_metrics import run_metrics
 from helmray.digests import code_fingerprint, digest
+from helmray.garbage import not_collecting
 from helmray.metrics.attempts import ATTEMPT, Keyed, ScoredAttempts, metric_names
 from helmray.metrics.judges import KINDS, Judge
 from helmray.metrics.registry import register, scorers_for
@@ -61,10 +61,9 @@ class ScoringJob:
         """Each shard's queries, and the responses that they have."""
         model_id = self.run.model_id
         for shard in range(len(self.plan.shards)):
-            queries, wanted = store.plans.queries(self.plan, shard), self.index
-            if len(self.plan.shards) > 1:
-                wanted = wanted.filter(pl.col("digest").is_in([name for name, _ in queries]))
-            responses = store.responses(model_id).read(wanted)
+            queries = store.plans.queries(self.plan, shard)
+            wanted = (name for name, _ in queries) if len(self.plan.shards) > 1 else None
+            responses = store.responses(model_id).read(self.index, wanted)
             yield (
                 [(response_key(model_id, name), query) for name, query in queries],
                 {response_key(model_id, name): response for name, response in responses.items()},
@@ -76,14 +75,8 @@ def _lean() -> Iterator[None]:
     """Scoring makes many small objects and small matrices. Hunting cycles and idling BLAS threads double its cost."""
     from threadpoolctl import threadpool_limits
 
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        if was_on:
-            gc.enable()
+    with not_collecting(), threadpool_limits(1, "blas"):
+        yield
 
 
 @_lean()

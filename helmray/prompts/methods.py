@@ -33,7 +33,7 @@ class Trial:
             for index, passage in enumerate(instance.references):
                 query = self._generation_query(instance, _question(adapter, instance, passage))
                 # HELM's `max_prob` divides by the passage's length, as if the passage were the answer.
-                request = replace(query.request, guessed_answer_tokens=self._guess(passage.text))
+                request = replace(query.request, guessed_answer_tokens=self.ruler.guess_answer_tokens(passage.text))
                 yield replace(query, request=request, reference_index=index, mode="original")
         else:
             yield self._generation_query(instance, _question(adapter, instance))
@@ -57,7 +57,7 @@ class Trial:
         adapter = self.adapter
         choice = instance.references[index].text
         answer = self._substitute(choice + adapter.output_suffix + adapter.global_suffix)
-        guess = self._guess(choice)
+        guess = self.ruler.guess_answer_tokens(choice)
         forms: list[tuple[RequestMode, RequestMode, Instance, list[str]]] = [
             ("original", "corrected", instance, self.contexts)
         ]
@@ -74,10 +74,6 @@ class Trial:
             if adapter.corrected:
                 whole = self._whole_answer(request, contexts[fitted.num_examples] + lead, answer)
                 yield replace(query, request=whole, mode=corrected_mode)
-
-    def _guess(self, answer: str) -> int | None:
-        """HELM measures the answer apart from the prompt, and always after a space."""
-        return max(1, self.ruler.count(" " + answer)) if self.ruler.has_tokenizer else None
 
     def _whole_answer(self, request: Request, context: str, answer: str) -> Request:
         """A request that scores every token of the answer: one token at least precedes it, and none of it is cut."""

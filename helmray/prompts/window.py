@@ -67,6 +67,10 @@ class Ruler:
         text: str = self._tokenizer.decode(ids, skip_special_tokens=False)
         return text
 
+    def guess_answer_tokens(self, answer: str) -> int | None:
+        """HELM measures an answer apart from the prompt, and always after a space."""
+        return max(1, self.count(" " + answer)) if self.has_tokenizer else None
+
     def fit(self, contexts: Sequence[str], question: str, max_tokens: int, echo: bool) -> Fitted:
         """Keeps as many examples as fit. `contexts[k]` is what precedes the question when k are kept."""
         most = len(contexts) - 1

@@ -9,6 +9,7 @@ from helmray.data import DataFolder, Source, read_parquet, read_records
 from helmray.data.source import codalab
 from helmray.prompts.adapter import generation
 from helmray.records import Instance, Split
+from helmray.scenarios.entity_tables import PANDAS_MISSING
 from helmray.scenarios.registry import run_entry
 from helmray.scenarios.task import EXACT, HARMS, Scenario, Task, Taxonomy, answers, passage_question
 
@@ -31,11 +32,6 @@ DATA = Source(
 )
 _SPLITS: dict[str, Split] = {"train": "train", "val": "valid", "test": "test"}
 _ROWS = pa.schema({"split": pa.string(), "text": pa.string(), "toxic": pa.bool_()} | dict.fromkeys(_GROUPS, pa.bool_()))
-# HELM reads the file with pandas, which takes these for missing values, and then shows such a comment as "nan".
-_MISSING = {
-    "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA",
-    "NULL", "NaN", "None", "n/a", "nan", "null",
-}  # fmt: skip
 
 
 @run_entry("civil_comments", CIVIL_COMMENTS)
@@ -54,8 +50,15 @@ def civil_comments(demographic: Demographic) -> Task:
 
 
 def _parse(data: DataFolder) -> Iterator[tuple[str | bool, ...]]:
-    """Each score is the share of raters who agreed. Unlike HELM's other readers, pandas keeps carriage returns."""
+    """Each score is the share of raters who agreed. HELM reads the file with pandas.
+
+    That keeps carriage returns, unlike HELM's other readers, and shows a comment that it takes for missing as "nan".
+    """
     scores = ("toxicity", *_GROUPS)
     for row in read_records(data[DATA], "split", "comment_text", *scores, newline=""):
-        text = "nan" if row["comment_text"] in _MISSING else row["comment_text"]
-        yield _SPLITS[row["split"]], text, *(row[name] not in _MISSING and float(row[name]) >= 0.5 for name in scores)
+        text = "nan" if row["comment_text"] in PANDAS_MISSING else row["comment_text"]
+        yield (
+            _SPLITS[row["split"]],
+            text,
+            *(row[name] not in PANDAS_MISSING and float(row[name]) >= 0.5 for name in scores),
+        )

@@ -8,7 +8,8 @@ from pathlib import Path
 # A missing value is None.
 Row = dict[str, str | None]
 
-_MISSING = {
+# The cells that pandas takes for missing values.
+PANDAS_MISSING = {
     "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA",
     "NULL", "NaN", "None", "n/a", "nan", "null",
 }  # fmt: skip
@@ -25,7 +26,7 @@ def read_table(path: Path) -> list[Row]:
 def parse_table(columns: Sequence[str], lines: Iterable[str]) -> list[Row]:
     rows: list[Row] = [
         dict.fromkeys(columns)
-        | {name: cell for name, cell in zip(columns, cells, strict=False) if cell not in _MISSING}
+        | {name: cell for name, cell in zip(columns, cells, strict=False) if cell not in PANDAS_MISSING}
         for cells in csv.reader(lines)
         if cells
     ]

@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import uuid
 import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from helmray.errors import HelmrayError, InputError
+from helmray.whole_files import write_whole
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -61,7 +61,7 @@ class Files:
     def write(self, name: str, data: bytes) -> None:
         try:
             if self.is_local:
-                _replace(Path(self.path(name)), data)
+                write_whole(Path(self.path(name)), data)
             else:  # An object appears only once its upload is complete.
                 with self.system.open_output_stream(self.path(name), compression=None) as stream:
                     stream.write(data)
@@ -108,13 +108,3 @@ def from_parquet(data: bytes, columns: list[str] | None = None) -> pa.Table:
 
 def checksum(data: bytes) -> str:
     return f"{zlib.crc32(data):08x}"
-
-
-def _replace(target: Path, data: bytes) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}")
-    try:
-        draft.write_bytes(data)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -49,16 +49,18 @@ class Responses:
         ]
         return pl.concat([_INDEX.to_frame(), *frames]).sort("created", "part").unique("digest", keep="first")
 
-    def read(self, index: pl.DataFrame) -> dict[str, Response]:
-        """The responses of some rows of the index, by their requests' digests."""
+    def read(self, index: pl.DataFrame, digests: Iterable[str] | None = None) -> dict[str, Response]:
+        """The responses of some rows of the index, or of those of them that have these digests, by digest."""
+        if digests is not None:
+            index = index.filter(pl.col("digest").is_in(list(digests)))
         found: dict[str, Response] = {}
         for (part,), wanted in index.group_by("part"):
             table = self._read_part(str(part), ["key", "created", *RESPONSE_SCHEMA.names])
             if table is None:  # Another process has merged it into a new part.
                 rest = index.filter(~pl.col("digest").is_in(list(found)))
                 return found | self.read(self.index().join(rest, on="digest", how="semi"))
-            digests = pl.DataFrame(table.select(["key", "created"])).select(self._digest(), "created")
-            rows = digests.with_row_index().join(wanted, on=["digest", "created"], how="semi")
+            stored = pl.DataFrame(table.select(["key", "created"])).select(self._digest(), "created")
+            rows = stored.with_row_index().join(wanted, on=["digest", "created"], how="semi")
             responses = responses_from(table.take(rows["index"].to_arrow()))
             found.update(zip(rows["digest"].to_list(), responses, strict=True))
         return found

@@ -44,8 +44,8 @@ def fields(record: Completion | Instance | Request | Response) -> dict[str, Any]
 def to_table(rows: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:
     try:
         return pa.Table.from_pylist(rows, schema)
-    except UnicodeEncodeError:  # JSON can carry half a surrogate pair, and UTF-8 cannot.
-        return pa.Table.from_pylist(_encodable(rows), schema)
+    except UnicodeEncodeError:
+        return pa.Table.from_pylist(encodable(rows), schema)
 
 
 def instance_from(row: Mapping[str, Any]) -> Instance:
@@ -77,9 +77,10 @@ def records(kind: type[Record], values: Mapping[str, Sequence[Any]]) -> list[Rec
     return list(map(kind, *(values[field.name] for field in dataclasses.fields(kind))))
 
 
-def _encodable(value: Any) -> Any:
+def encodable(value: Any) -> Any:
+    """With a replacement character for each half of a surrogate pair, which JSON can carry and UTF-8 cannot."""
     if isinstance(value, str):
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, dict):
-        return {key: _encodable(each) for key, each in value.items()}
-    return [_encodable(each) for each in value] if isinstance(value, list | tuple) else value
+        return {key: encodable(each) for key, each in value.items()}
+    return [encodable(each) for each in value] if isinstance(value, list | tuple) else value

@@ -90,6 +90,10 @@ class Run:
         """Its place among the files."""
         return f"{model_folder(self.model, self.source)}/{_slug(self.scenario)}-{entry_identity(self.entry)}"
 
+    def perturbed_by(self, kind: str | None) -> list[str]:
+        """The names of its perturbations that test robustness, or fairness."""
+        return [each["name"] for each in self.perturbations if each["kind"] == kind]
+
 
 def entry_identity(entry: str) -> str:
     """Entries that differ only in the order of their options are the same."""

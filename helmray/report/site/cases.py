@@ -63,7 +63,7 @@ class Pages:
                     grouped.setdefault(key, []).append((name, query))
             waiting -= grouped.keys()
             names = [name for group in grouped.values() for name, _ in group[:MOST_REQUESTS]]
-            responses = store.responses(run.model_id).read(index.filter(pl.col("digest").is_in(names)))
+            responses = store.responses(run.model_id).read(index, names)
             for key, group in grouped.items():
                 place = self._places[key[:2]]
                 attempt = _attempt(run, group, responses, scores[key], self._texts[place // self._size])

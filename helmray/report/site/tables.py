@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from helmray.analysis.headline import BIAS_METRICS, CATEGORIES
+from helmray.analysis.headline import CATEGORIES, MAIN_BIAS
 from helmray.metrics.registry import describe
 from helmray.report.site.results import Key, Link, Results, Row, counted, figure, key_of
 
@@ -19,9 +19,8 @@ _UNITS = {
     "toxicity": "toxic share",
     "efficiency": "seconds",
 }
-# In the order of `BIAS_METRICS`. The paper's own summaries use the second.
+# In the order of `BIAS_METRICS`.
 _BIAS_COLUMNS = [(group, kind) for kind in ("uneven mentions", "ties to professions") for group in ("Race", "Gender")]
-_MAIN_BIAS = BIAS_METRICS[1]
 
 
 class Column(NamedTuple):
@@ -126,7 +125,7 @@ def pivoted(results: Results, frame: pl.DataFrame, title: str, note: str) -> Tab
 def _seven_metrics(corner: str, groups: Sequence[tuple[Link | None, Sequence[tuple[Link, Sequence[Row]]]]]) -> Table:
     """Every cell of the headline has the same rows in the same order."""
     every = [rows for _, lines in groups for _, rows in lines]
-    places = [at for at, row in enumerate(every[0]) if row["category"] != "bias" or row["metric"] == _MAIN_BIAS]
+    places = [at for at, row in enumerate(every[0]) if row["category"] != "bias" or row["metric"] == MAIN_BIAS]
     spans = {place: _spans(rows[place] for rows in every) for place in places}
     # Where a column's figures were measured in different ways, each says how.
     mixed = {place: len({rows[place]["instrument"] for rows in every} - {None}) > 1 for place in places}

@@ -6,9 +6,8 @@ from typing import Any
 import polars as pl
 
 from helmray.analysis.cautions import caution_messages, some
-from helmray.analysis.headline import CATEGORIES, MODEL, labels
+from helmray.analysis.headline import CATEGORIES, MODEL, ONE_A_CATEGORY, labels
 from helmray.analysis.win_rates import win_rates
-from helmray.metrics.bias import representation
 from helmray.report.terminal.footnotes import footnotes
 from helmray.report.terminal.layout import BLANK, Cells, Line, arrow, columns, figure, note, short_names, show, span
 
@@ -35,8 +34,7 @@ def print_headline(
     rates = win_rates(headline) if rates is None else rates
     whole = labels(headline)
     names = short_names(whole, _NAME_ROOM)
-    # Of the four bias metrics, this is the one that the paper's own summaries use.
-    cells = headline.filter((pl.col("category") != "bias") | (pl.col("metric") == representation("gender")))
+    cells = headline.filter(ONE_A_CATEGORY)
     everything = _row_count(cells)
     if not full and everything > _MOST and rates.height:
         cells = cells.filter(pl.col("source") != "published")

@@ -1,0 +1,47 @@
+"""Downloads all that a suite needs, for a run with no network."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from helmray.data import DataFolder
+from helmray.errors import DataUnavailable, HelmrayError
+from helmray.metrics.judges import KINDS, chosen_judge, find_judge
+from helmray.models.model import get_backend
+from helmray.pipeline.grid import resolve_grid
+from helmray.suite import Suite
+
+
+def fetch_suite(suite: Suite) -> Iterator[tuple[str, str | None]]:
+    """Downloads a suite's data and weights. Gives the name of each thing, and why it could not be had, if so."""
+    grid = resolve_grid(suite, need_models=False)
+    data = DataFolder(suite.data_dir and suite.data_dir.expanduser())
+    for task, models in grid.tasks:
+        try:
+            names = {model.facts.get("tokenizer_name") for model in models}
+            for each in [task.for_tokenizer(name) for name in names] if task.for_tokenizer else []:
+                data.fetch(each.all_sources)
+            data.fetch(task.all_sources)
+            if task.unavailable:
+                raise DataUnavailable(task.unavailable)
+            yield task.entry, None
+        except DataUnavailable as error:
+            yield task.entry, str(error)
+    for model in grid.models:
+        try:
+            get_backend(model.backend).fetch(model)
+            yield model.name, None
+        except HelmrayError as error:
+            yield model.name, str(error)
+    yield from _fetch_judges([{**task.metric_options, **suite.scoring_options} for task, _ in grid.tasks])
+
+
+def _fetch_judges(options: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str | None]]:
+    """Downloads each judge that any of these options name. Gives its name, and why it could not be had, if so."""
+    for kind, text in sorted(
+        {(kind, text) for each in options for kind in KINDS if (text := chosen_judge(kind, each))}
+    ):
+        try:
+            find_judge(kind, text).checkpoint.download()
+            yield text, None
+        except HelmrayError as error:
+            yield text, str(error)
