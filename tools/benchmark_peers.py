@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -37,7 +37,7 @@ MODEL_ROWS = {
     "openbookqa": (Workload(GPT2, [OPENBOOKQA], 500), 8),
     "gsm": (Workload(GPT2, [GSM], 100), 4),
     "bits-per-byte": (Workload(GPT2, ["twitter_aae:demographic=aa"], 1000, replicas=CORES), 8),
-    "mixed": (Workload(GPT2, MIXED, 40), 1),
+    "mixed": (Workload(GPT2, MIXED, 40), 4),
 }
 
 Peer = Helm | LmEval
@@ -47,7 +47,6 @@ class Bench:
     def __init__(self, data: Path, scratch: Path, repeats: int) -> None:
         self.ours, self.helm = Helmray(data), Helm(data)
         self.scratch, self.repeats = scratch, repeats
-        self.peer_start_up = cache(self._peer_start_up)
 
     def fresh(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -56,7 +55,7 @@ class Bench:
         return _median([run() for _ in range(self.repeats)])
 
     def model_row(self, workload: Workload, peers: list[Peer]) -> Iterator[str]:
-        """helmray's lead hangs on its start-up, so that is measured anew beside each of its runs.
+        """A machine's speed drifts, so each tool's start-up is measured anew in each round.
 
         Lest a slow sample of it flatter helmray, its time beyond start-up is never less than its replicas worked.
         """
@@ -64,6 +63,7 @@ class Bench:
         own_start_ups: list[float] = []
         worked: list[float] = []
         times: dict[Peer, list[Measured]] = {each: [] for each in peers}
+        start_ups: dict[type[Peer], list[float]] = {type(each): [] for each in peers}
         agreement = {}
         for _ in range(self.repeats):
             folder = self.fresh()
@@ -71,6 +71,8 @@ class Bench:
             own.append(self.ours.run(workload, folder))
             responses = self.ours.responses(folder)
             worked.append(_working_seconds(responses))
+            for kind in dict.fromkeys(map(type, peers)):
+                start_ups[kind].append(self.peer_start_up(kind, workload.repository))
             for peer in peers:
                 times[peer].append(self.run_peer(peer, workload, folder, responses))
                 agreement[peer] = _agreement(responses, peer.answers(folder, responses))
@@ -83,22 +85,22 @@ class Bench:
         yield _line(self.ours.name, own, beyond)
         for peer, runs in times.items():
             seconds = _median(runs).seconds
-            theirs = seconds - self.peer_start_up(type(peer), workload.repository)
+            theirs = seconds - median(start_ups[type(peer)])
             lead = f"helmray is {seconds / whole:.1f}× whole, {theirs / beyond:.1f}× beyond"
             yield f"{_line(peer.name, runs, theirs)}; {lead}; {agreement[peer]}"
 
     def run_peer(self, peer: Peer, workload: Workload, folder: Path, responses: pl.DataFrame) -> Measured:
         return peer.run(workload, folder) if isinstance(peer, Helm) else peer.run(workload, folder, responses)
 
-    def _peer_start_up(self, kind: type[Peer], repository: str) -> float:
+    def peer_start_up(self, kind: type[Peer], repository: str) -> float:
         tiny = _tiny(repository)
         if kind is Helm:
-            return self.repeated(lambda: self.helm.run(tiny, self.fresh())).seconds
+            return self.helm.run(tiny, self.fresh()).seconds
         rows = {"prompt": [f"a {core}" for core in range(CORES)], "tokens": [["a", " 0"]] * CORES}
         responses = pl.DataFrame(rows).with_columns(
             logprobs=pl.lit([None, 0.0]), echo=True, max_tokens=0, stop_sequences=pl.lit(""), templated=False
         )
-        return self.repeated(lambda: LmEval(1).run(tiny, self.fresh(), responses)).seconds
+        return LmEval(1).run(tiny, self.fresh(), responses).seconds
 
     def planning(self) -> Iterator[str]:
         """Prompts with canonical perturbations, and no model."""
