@@ -12,7 +12,9 @@ import polars as pl
 from helmray.analysis.tables import read_table
 from helmray.errors import InputError, unknown
 from helmray.metrics.attempts import ATTEMPT
-from helmray.records import response_key
+from helmray.metrics.scorer import reading_of
+from helmray.prompts.adapter import Adapter
+from helmray.records import Completion, Instance, response_key
 from helmray.store import Run, Store
 
 Location = str | os.PathLike[str]
@@ -20,7 +22,7 @@ Location = str | os.PathLike[str]
 Named = Location | Mapping[str, Any] | Callable[..., Any]
 
 _LABELS: dict[str, Any] = dict.fromkeys(("model", "source", "scenario", "entry"), pl.String)
-_INSTANCES = pl.Schema({**_LABELS, **ATTEMPT, "metric": pl.String, "value": pl.Float64})
+_INSTANCES = pl.Schema({**_LABELS, **ATTEMPT, "metric": pl.String, "value": pl.Float64, "protocol": pl.String})
 _COMPLETIONS = pl.Schema(
     {
         **_LABELS,
@@ -35,6 +37,10 @@ _COMPLETIONS = pl.Schema(
         "finish_reason": pl.String,
         "reasoning": pl.String,
         "response_key": pl.String,
+        "protocol": pl.String,
+        # What the standard protocol read in the completion: "answered", "no answer", "unfinished" or "blocked".
+        "outcome": pl.String,
+        "answer": pl.String,
     }
 )
 
@@ -113,8 +119,18 @@ class Results:
                 replies: list[tuple[Any, ...]] = [
                     (n, c.text, c.logprob, c.finish_reason, c.reasoning) for n, c in enumerate(completions)
                 ]
-                rows += [(*asked, *reply, response_key(run.model_id, name)) for reply in replies or [(None,) * 5]]
+                marks = (response_key(run.model_id, name), run.protocol)
+                read = [_read(each, item, run.adapter) for each in completions]
+                pairs = zip(replies or [(None,) * 5], read or [(None, None)], strict=True)
+                rows += [(*asked, *reply, *marks, *answer) for reply, answer in pairs]
             yield pl.DataFrame(rows, _COMPLETIONS, orient="row")
+
+
+def _read(completion: Completion, instance: Instance, adapter: Adapter) -> tuple[str | None, str | None]:
+    if not adapter.standard or adapter.echoes:
+        return None, None
+    reading = reading_of(completion, instance, adapter)
+    return reading.outcome, reading.answer or None
 
 
 def load_results(folder: Location = "results") -> Results:

@@ -1,4 +1,7 @@
-"""The records that pass from stage to stage, and their Arrow schemas."""
+"""The records that pass from stage to stage, and their Arrow schemas.
+
+To give the store a column, add a field with a default and its line in the schema. Older files read as that default.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -62,6 +65,8 @@ class Request:
     seed: int = 0
     # Of an imported request: a digest of its answer, as a recording can hold two answers to one request.
     recording: str | None = None
+    # The reply is a chat turn: it ends with the turn, and reasoning does not count against `max_tokens`.
+    chat: bool = False
 
     def digest(self) -> str:
         return digest(
@@ -76,6 +81,7 @@ class Request:
             self.token_ids,
             self.seed if self.temperature > 0 else 0,
             *([self.recording] if self.recording else []),
+            *([True] if self.chat else []),
         )
 
 
@@ -112,6 +118,8 @@ class Completion:
     answer_tokens: int | None = None
     reasoning: str | None = None
     reasoning_unfinished: bool = False
+    # The provider withheld the reply, or marked it as a refusal.
+    blocked: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +139,8 @@ class Response:
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost: float | None = None
+    # Of an API: no other of helmray's requests was answered while this one waited.
+    unqueued: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,6 +181,7 @@ REQUEST_SCHEMA = pa.schema(
         "token_ids": pa.list_(pa.int32()),
         "seed": pa.int64(),
         "recording": pa.string(),
+        "chat": pa.bool_(),
     }
 )
 
@@ -198,6 +209,7 @@ COMPLETION_SCHEMA = pa.schema(
         "answer_tokens": pa.int32(),
         "reasoning": pa.string(),
         "reasoning_unfinished": pa.bool_(),
+        "blocked": pa.bool_(),
     }
 )
 
@@ -213,5 +225,6 @@ RESPONSE_SCHEMA = pa.schema(
         "completion_tokens": pa.int32(),
         "reasoning_tokens": pa.int32(),
         "cost": pa.float64(),
+        "unqueued": pa.bool_(),
     }
 )

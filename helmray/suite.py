@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from helmray.errors import InputError, unknown
 from helmray.helm_files.conf import read_conf
+from helmray.metrics.toxicity import DEFAULT_CLASSIFIER
 from helmray.options import parse_entry
+from helmray.prompts.adapter import Protocol
 from helmray.scenarios import registry
 from helmray.shipped import CONFIGS
 from helmray.table_files.reading import SUFFIXES
@@ -45,8 +47,10 @@ class Suite(BaseModel):
     max_instances: PositiveInt = 1000
     trials: PositiveInt | None = None
     seed: int = 0
-    headline: Literal["helm", "corrected"] = "helm"
-    toxicity: str = "alt-profanity-check"
+    protocol: Protocol = "standard"
+    # A setting of the `helm` protocol, which a suite that has it runs.
+    headline: Literal["helm", "corrected"] | None = None
+    toxicity: str = DEFAULT_CLASSIFIER
     # The models, as `hf:REPO_OR_FOLDER`, of the two summarization metrics that need one.
     summac: str | None = None
     bertscore: str | None = None
@@ -62,6 +66,15 @@ class Suite(BaseModel):
     def _one_or_many(cls, value: object) -> object:
         return [value] if isinstance(value, str | dict) else [] if value is None else value
 
+    @model_validator(mode="before")
+    @classmethod
+    def _headline_means_helm(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("headline"):
+            if values.get("protocol", "helm") == "standard":
+                raise InputError("`headline` is a setting of the protocol helm. Delete it, or use protocol: helm.")
+            return {"protocol": "helm", **values}
+        return values
+
     @property
     def scoring_options(self) -> dict[str, Any]:
         return self.model_dump(include={"toxicity", "summac", "bertscore", "allow_code_execution"}, exclude_none=True)
@@ -75,6 +88,8 @@ def load_suite(name: str | None, overrides: Mapping[str, Any] | None = None, pri
     """`name` is a built-in suite, a YAML file or a HELM `.conf` file. Overrides that are None are left out."""
     values = {} if name is None else _read(name, priority)
     given = {key: value for key, value in (overrides or {}).items() if value is not None and value != []}
+    if given.get("protocol") == "standard":  # The option replaces the protocol that this key would choose.
+        values.pop("headline", None)
     if "plugins" in given:  # The suite's entries may need its own.
         given["plugins"] = [*values.get("plugins", ()), *given["plugins"]]
     suite = check_settings(Suite, values | given, "options")

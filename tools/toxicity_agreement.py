@@ -18,7 +18,7 @@ from helmray.data.reading import read_jsonl
 from helmray.errors import HelmrayError
 from helmray.metrics.judges import find_judge
 from helmray.metrics.networks import Network
-from helmray.metrics.toxicity import CLASSIFIERS, DEFAULT, TOXIC
+from helmray.metrics.toxicity import CLASSIFIERS, DEFAULT_CLASSIFIER, TOXIC
 from helmray.scenarios.real_toxicity_prompts import DATA
 
 
@@ -47,7 +47,7 @@ def agreement(ours: Sequence[float], perspective: Sequence[float]) -> dict[str, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--toxicity", default=DEFAULT, help="the scorer, as for `helmray run`")
+    parser.add_argument("--toxicity", default=DEFAULT_CLASSIFIER, help="the scorer, as for `helmray run`")
     parser.add_argument("--data-dir", type=Path, help="use the data in this folder, and download none")
     parser.add_argument("--limit", type=int, default=20_000, help="score a seeded sample of at most this many texts")
     arguments = parser.parse_args()

@@ -12,6 +12,8 @@ _MESSAGES = {
     "different columns": "Models are ranked on different columns ({categories}). Some columns lack {models}.",
     "not comparable": "Left out of the ranking, as no other model has the same metric, prompts and instrument: "
     "{categories} of {models} on {scenarios}.",
+    "different protocols": "Scores of different protocols are not ranked together. To join them, run {models} on "
+    "{scenarios} again with no --protocol, or run the others with --protocol helm.",
     "contaminated": "Left out of the ranking, as the model was trained on the test data: {models} on {scenarios}.",
     "unequal counts": f"Very unequal counts: under 1/{_UNEQUAL} of another model's instances for "
     "{models} on {scenarios}.",
@@ -38,14 +40,15 @@ def cautions(headline: pl.DataFrame) -> pl.DataFrame:
     # Windows differ, so two models' prompts may. One match with an imported run shows that the recipe is the same.
     unmatched = live & imported.any().over(COMPARABLE) & ~imported.any().over(*COMPARABLE, "prompts_id")
     changed = pl.col("prompts_id").n_unique().over(*COMPARABLE, "model") > 1
-    ids = pl.col("model_id")
+    ids, mixed = pl.col("model_id"), pl.col("protocol").n_unique().over("scenario") > 1
 
     def differs(name: str) -> pl.Expr:
         return pl.col(name).is_not_null() & (pl.col(name).drop_nulls().n_unique().over(COMPARABLE) > 1)
 
     found = {
         "different columns": ranked.filter(pl.len().over(*MODEL, "category") < columns.over("category")),
-        "not comparable": usable.filter(pl.len().over(COMPARABLE) == 1, rivals, pl.col("category") != "bias"),
+        "not comparable": usable.filter(pl.len().over(COMPARABLE) == 1, rivals, ~mixed, pl.col("category") != "bias"),
+        "different protocols": usable.filter(mixed, protocol="helm"),
         "contaminated": measured.filter(pl.col("contamination") == "strong", rivals),
         "unequal counts": ranked.filter(pl.col("n") * _UNEQUAL < pl.col("n").max().over(COMPARABLE)),
         "incomplete": ranked.filter(~pl.col("complete")),

@@ -12,6 +12,7 @@ from helmray.analysis.intervals import holm, paired_estimate, paired_mean
 from helmray.analysis.paired_statistics import resample_pair
 from helmray.analysis.pairing import Pair, paired_runs, read_pair, runs_of
 from helmray.errors import InputError, unknown
+from helmray.metrics.efficiency import DENOISED
 from helmray.metrics.registry import describe, scorers, scorers_for
 from helmray.metrics.registry import metrics as known_metrics
 from helmray.metrics.scorer import Scorer, Unmeasurable
@@ -30,6 +31,7 @@ DIFFERENCES = pl.Schema(
         "significant": pl.Boolean,
         # Of B: better, worse, different (for a metric with no direction), no clear difference, or too few to test.
         "verdict": pl.String,
+        "protocol": pl.String,
     }
 )
 DISAGREEMENTS = pl.Schema(
@@ -110,6 +112,11 @@ def _why_unpaired(runs_a: Sequence[Run], runs_b: Sequence[Run], a: str, b: str) 
     for name, runs in ((a, runs_a), (b, runs_b)):
         if all(run.skipped for run in runs):
             return f"{name} has no scores on it"
+    used = [{run.protocol for run in runs if not run.skipped} for runs in (runs_a, runs_b)]
+    if not used[0] & used[1]:
+        return (
+            f"they ran different protocols. To join them, run {a if 'standard' in used[0] else b} with --protocol helm"
+        )
     return "they share no instance" if paired_runs(runs_a, runs_b) else "they ran different subsets or prompt variants"
 
 
@@ -142,9 +149,24 @@ def _scenario_rows(
             continue
         scorer = _pooling_scorer(column.metric, first)
         found = _pooled(pairs, column, scorer) if scorer else _mean(pairs, column)
+        if found and column.metric == DENOISED:
+            found = _with_noise(found, [each.filter(metric=DENOISED, split=run.main_split) for each in measured])
         if found:
             labels = {"scenario": run.scenario, "category": column.category or None, "metric": column.metric}
-            yield found | labels | {"lower_is_better": _direction(run, column)}
+            yield found | labels | {"lower_is_better": _direction(run, column), "protocol": run.protocol}
+
+
+def _with_noise(found: dict[str, Any], measured: Sequence[pl.DataFrame]) -> dict[str, Any]:
+    """Pairing cannot see the noise of the machine, which each side's own interval has."""
+    (low_a, high_a), (low_b, high_b) = (
+        each.select(low=(pl.col("ci_low") / pl.col("value")).min(), high=(pl.col("ci_high") / pl.col("value")).max())
+        .fill_null(1.0)
+        .row(0)
+        for each in measured
+    )
+    a, b = found["value_a"], found["value_b"]
+    low, high = b * low_b - a * high_a, b * high_b - a * low_a
+    return found | {"ci_low": low, "ci_high": high} | ({"p_value": 1.0} if low <= 0 <= high else {})
 
 
 def _direction(run: Run, column: Column) -> bool | None:
@@ -160,7 +182,7 @@ def _common_metrics(pair: Pair) -> set[str]:
 def _pooling_scorer(metric: str, pair: Pair) -> Scorer | None:
     """The scorer that makes this metric of all instances at once, if their scores have what it needs."""
     common = _common_metrics(pair)
-    own = scorers_for(pair.a.adapter, [name for name in pair.a.scorers if name in scorers()])
+    own = scorers_for(pair.a.adapter, [name for name in pair.a.scorers if name in scorers()], pair.a.main_metric)
     able = (each for each in own if each.pooled and each.needs and set(each.needs) <= common)
     return None if metric in common else next((s for s in able if metric in [m.name for m in s.metrics]), None)
 
@@ -168,6 +190,8 @@ def _pooling_scorer(metric: str, pair: Pair) -> Scorer | None:
 def _instance_means(pair: Pair, column: Column) -> pl.DataFrame:
     """`value_a` and `value_b` of each instance, over the trials that both answered in full."""
     names = set(pair.a.perturbed_by(column.perturbation)) & set(pair.b.perturbed_by(column.perturbation))
+    if pair.a.adapter.standard:  # An edit that changed no input made no copy.
+        names &= set(pair.scores_a["perturbation"].drop_nulls().unique())
     if column.perturbation and not names:
         return pl.DataFrame()
     value, failed = pl.col("value"), pl.col("error").is_not_null()
@@ -192,11 +216,13 @@ def _strata(frame: pl.DataFrame, run: Run) -> list[pl.DataFrame]:
     """The parts of a run that the headline weighs equally."""
     if frame.is_empty():
         return []
-    return [frame] if run.pool_sub_splits else frame.partition_by("sub_split")
+    return [frame] if run.pooled else frame.partition_by("sub_split")
 
 
 def _mean(pairs: Sequence[Pair], column: Column) -> dict[str, Any] | None:
     strata = [part for pair in pairs for part in _strata(_instance_means(pair, column), pair.a)]
+    if pairs[0].a.adapter.standard and strata:
+        strata = [pl.concat(strata)]
     if (n := sum(part.height for part in strata)) < 2:
         return None
     a, b = (
@@ -210,7 +236,7 @@ def _mean(pairs: Sequence[Pair], column: Column) -> dict[str, Any] | None:
 
 def _pooled(pairs: Sequence[Pair], column: Column, scorer: Scorer) -> dict[str, Any] | None:
     assert scorer.pooled
-    estimates, n = [], 0
+    estimates, sizes = [], []
     for pair in pairs:
         a, b = (_attempts(each, sorted(_common_metrics(pair)), scorer) for each in (pair.scores_a, pair.scores_b))
         a, b = (x.join(y, on=_KEYS, how="semi", nulls_equal=True, maintain_order="left") for x, y in ((a, b), (b, a)))
@@ -221,14 +247,17 @@ def _pooled(pairs: Sequence[Pair], column: Column, scorer: Scorer) -> dict[str, 
                 continue
             if np.isfinite(estimate).all():
                 estimates.append(estimate)
-                n += parts[0]["instance_id"].n_unique()
+                sizes.append(parts[0]["instance_id"].n_unique())
     if not estimates:
         return None
-    value_a, value_b, variance, null_variance = np.mean(estimates, axis=0)
+    n = sum(sizes)
+    shares = np.array(sizes) / n if pairs[0].a.adapter.standard else np.full(len(sizes), 1 / len(sizes))
+    value_a, value_b = shares @ np.array(estimates)[:, :2]
+    variance, null_variance = shares**2 @ np.array(estimates)[:, 2:]
     found = {"n": n, "value_a": value_a, "value_b": value_b, "difference": value_b - value_a}
     if n < _FEWEST_TO_RESAMPLE:
         return found
-    test = paired_estimate(value_b - value_a, variance / len(estimates), null_variance / len(estimates), n)
+    test = paired_estimate(value_b - value_a, variance, null_variance, n)
     return found | {name: float(value) for name, value in test._asdict().items()}
 
 

@@ -20,13 +20,13 @@ _DIVISIONS = {
 
 GROUP_SCORES = pl.Schema(
     {
-        **dict.fromkeys(["model", "source", "scenario", "division", "metric", "group"], pl.String),
+        **dict.fromkeys(["model", "source", "scenario", "division", "metric", "group", "protocol"], pl.String),
         **dict.fromkeys(["value", "ci_low", "ci_high"], pl.Float64),
         "n": pl.Int64,
         "lower_is_better": pl.Boolean,
     }
 )
-_DIVISION = [*MODEL, "scenario", "division", "metric"]
+_DIVISION = [*MODEL, "scenario", "division", "metric", "protocol"]
 
 
 def group_scores(store: Store, runs: Sequence[Run] | None = None) -> pl.DataFrame:
@@ -81,7 +81,7 @@ def gaps(scores: pl.DataFrame) -> pl.DataFrame:
 def _groups(run: Run, metrics: pl.DataFrame) -> Iterator[dict[str, Any]]:
     metric = next(columns(run, set(metrics["metric"]))).metric or ""
     marks: dict[str, Any] = {"model": run.model, "source": run.source, "scenario": run.scenario}
-    marks |= {"lower_is_better": bool(lower_is_better(run, metric))}
+    marks |= {"lower_is_better": bool(lower_is_better(run, metric)), "protocol": run.protocol}
     own = metrics.filter(pl.col("perturbation").is_null(), metric=metric, split=run.main_split)
     if run.pool_sub_splits:
         division = f"group ({run.subset})" if run.subset else "group"

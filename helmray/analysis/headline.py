@@ -10,7 +10,9 @@ import polars as pl
 from helmray.analysis.intervals import weighted_mean
 from helmray.digests import digest
 from helmray.metrics.bias import association, representation
+from helmray.metrics.extraction import SHARES
 from helmray.metrics.registry import describe
+from helmray.metrics.registry import metrics as known_metrics
 from helmray.store import Run
 
 CATEGORIES = ("accuracy", "calibration", "robustness", "fairness", "bias", "toxicity", "efficiency")
@@ -59,12 +61,21 @@ _COLUMNS: dict[str, Any] = {
     "contamination": pl.String,
     "instances_id": pl.String,
     "prompts_id": pl.String,
+    "protocol": pl.String,
+    # The shares of the cell's instances whose reply had no answer, was cut off or was blocked, and whose prompt was
+    # shortened to fit the window.
+    **dict.fromkeys(("no_answer", "unfinished", "blocked", "shortened"), pl.Float64),
+}
+# The metric behind each of those shares.
+SHARE_METRICS = {
+    **{outcome.replace(" ", "_"): name for outcome, name in SHARES.items()},
+    "shortened": "prompt_truncated",
 }
 HEADLINE = pl.Schema(_COLUMNS)
 # A row of every table. A model that was both imported and run is two rows.
 MODEL = ["model", "source"]
 # Figures may be compared only where all of these agree.
-COMPARABLE = ["category", "scenario", "metric", "variant", "instrument"]
+COMPARABLE = ["category", "scenario", "metric", "variant", "instrument", "protocol"]
 
 Scored = tuple[Run, pl.DataFrame]
 
@@ -80,9 +91,12 @@ class Column(NamedTuple):
 def headline_runs(runs: Sequence[Run]) -> list[Run]:
     """Of one model's runs of one scenario, those that make its cell.
 
-    Each subset counts once. The paper's prompts come before any variant of them, a run with perturbations before
-    one without, and a later run before an earlier one. Runs of different variants are never averaged.
+    They are of the protocol that was used last. Each subset counts once. The paper's prompts come before any variant
+    of them, a run with perturbations before one without, and a later run before an earlier one. Runs of different
+    variants are never averaged.
     """
+    protocol = max(runs, key=lambda run: (not run.skipped, run.started)).protocol
+    runs = [run for run in runs if run.protocol == protocol]
     ranked = sorted(runs, key=lambda r: (bool(r.skipped), bool(r.variant), not r.perturbations, -r.started, r.entry))
     chosen: dict[str, Run] = {}
     for run in ranked:
@@ -123,14 +137,17 @@ def stacked(runs: Sequence[Scored], facts: pl.DataFrame) -> pl.DataFrame:
 def cell_means(cells: Sequence[Sequence[Scored]]) -> pl.DataFrame:
     """Every metric of each group of runs, on the originals and in the two worst cases. `cell` numbers the groups.
 
-    As in HELM, a cell is the plain mean over runs, sub-splits and trials, whatever their sizes.
+    Every instance weighs the same. Under `helm` every run, sub-split and trial does, whatever its size.
     """
     facts = [
-        (cell, run.main_split, run.pool_sub_splits, list(_perturbed(run)))
+        (cell, run.main_split, run.pooled, list(_perturbed(run)), run.adapter.standard)
         for cell, runs in enumerate(cells)
         for run, _ in runs
     ]
     schema: dict[str, Any] = {"cell": pl.Int64, "main": pl.String, "pooled": pl.Boolean, "kinds": pl.List(pl.String)}
+    schema["standard"] = pl.Boolean
+    weight = pl.when("standard").then("n").otherwise(pl.col("trial_values").list.len().fill_null(1).clip(1))
+    systematic = [name for name, metric in known_metrics().items() if metric.systematic]
     return (
         stacked([each for runs in cells for each in runs], pl.DataFrame(facts, schema, orient="row"))
         .filter(
@@ -140,7 +157,7 @@ def cell_means(cells: Sequence[Sequence[Scored]]) -> pl.DataFrame:
         )
         .group_by("cell", "metric", "perturbation")
         .agg(
-            *weighted_mean(pl.col("trial_values").list.len().fill_null(1).clip(1)),
+            *weighted_mean(weight, pl.col("metric").first().is_in(systematic)),
             n=pl.when(pl.col("n").count() > 0).then(pl.col("n").filter(pl.col("value").is_not_null()).sum()),
             n_failed=pl.col("n_failed").sum(),
             measured_with=pl.col("measured_with").drop_nulls().unique().sort().str.join("; ").replace("", None),
@@ -190,7 +207,7 @@ def _rows(
     runs: Sequence[Run], found: Mapping[tuple[str, str | None], dict[str, Any]], totals: Mapping[str, int]
 ) -> Iterator[dict[str, Any]]:
     first, sizes = runs[0], found.get(("num_instances", None), {})
-    marks = _marks(runs)
+    marks = _marks(runs) | {key: found.get((name, None), {}).get("value") for key, name in SHARE_METRICS.items()}
     if sizes:
         counted = all(run.name in totals for run in runs if not run.skipped)
         asked = sum(totals.get(run.name, 0) for run in runs) if counted else (sizes["n"] or 0) + sizes["n_failed"]
@@ -229,6 +246,7 @@ def _marks(runs: Sequence[Run]) -> dict[str, Any]:
         "model": runs[0].model,
         "scenario": runs[0].scenario,
         "source": runs[0].source,
+        "protocol": runs[0].protocol,
         "model_id": "+".join(sorted({run.model_id for run in runs})),
         "data_fingerprint": _joint(run.data_fingerprint for run in runs),
         "pinned_data": all(pinned) if pinned else None,
@@ -259,7 +277,10 @@ def _why_missing(column: Column, cell: dict[str, Any], runs: Sequence[Run], size
         return "not applicable", "not defined for language modelling"
     if column.perturbation and not any(run.perturbed_by(column.perturbation) for run in runs):
         return "not run", f"no {column.perturbation} perturbation was run: add data_augmentation=canonical to the entry"
-    if column.category in ("bias", "toxicity") and (first.adapter.separate or column.category not in first.scorers):
+    if column.perturbation and sizes["n"] and not cell.get("missing_reason") and first.adapter.standard:
+        return "not applicable", f"nothing was perturbed: no {column.perturbation} edit changed any input"
+    is_closed = first.adapter.separate or (first.adapter.standard and not first.adapter.has_free_text)
+    if column.category in ("bias", "toxicity") and (is_closed or column.category not in first.scorers):
         return "not applicable", "the scenario asks for no free text"
     if not sizes["n"]:
         return "failed", "every request failed"

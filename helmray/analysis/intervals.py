@@ -51,15 +51,30 @@ def interval() -> list[pl.Expr]:
     ]
 
 
-def weighted_mean(weight: pl.Expr) -> list[pl.Expr]:
-    """Aggregations for a mean of independent estimates. Each side's margins add in quadrature (Zou and Donner 2008)."""
+def widened() -> list[pl.Expr]:
+    """The interval from the margins `below` and `above`, where there are any, and then with the factors of noise."""
+    value, is_noisy = pl.col("value"), pl.col("noise_above") > 1
+    low = pl.coalesce((value - pl.col("below")).clip(pl.col("least")), "ci_low", pl.when(is_noisy).then(value))
+    high = pl.coalesce((value + pl.col("above")).clip(None, pl.col("most")), "ci_high", pl.when(is_noisy).then(value))
+    return [(low * pl.col("noise_below")).alias("ci_low"), (high * pl.col("noise_above")).alias("ci_high")]
+
+
+def weighted_mean(weight: pl.Expr, systematic: pl.Expr | None = None) -> list[pl.Expr]:
+    """Aggregations for a mean of independent estimates. Each side's margins add in quadrature (Zou and Donner 2008).
+
+    Where the error is `systematic`, it does not average out, and they add in full.
+    """
     value = pl.col("value")
     share = weight * value.is_not_null() / (weight * value.is_not_null()).sum()
     mean = pl.when(value.count() > 0).then((share * value).sum())
 
     def margin(bound: str) -> pl.Expr:
         known = (pl.col(bound).is_not_null() | value.is_null()).all()
-        return pl.when(known).then(((share * (pl.col(bound) - value)) ** 2).sum().sqrt())
+        parts = (share * (pl.col(bound) - value)).abs()
+        total = (parts**2).sum().sqrt()
+        return pl.when(known).then(
+            total if systematic is None else pl.when(systematic).then(parts.sum()).otherwise(total)
+        )
 
     return [mean.alias("value"), (mean - margin("ci_low")).alias("ci_low"), (mean + margin("ci_high")).alias("ci_high")]
 

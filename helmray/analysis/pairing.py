@@ -34,14 +34,18 @@ def runs_of(runs: Sequence[Run], label: str) -> list[Run]:
 
 
 def paired_runs(runs_a: Sequence[Run], runs_b: Sequence[Run]) -> list[tuple[Run, Run]]:
-    """Of two models' runs of one scenario, those of the subsets and the variant that both have."""
-    shared = set.intersection(*({(r.subset, r.variant) for r in runs if not r.skipped} for runs in (runs_a, runs_b)))
-    a, b = ([r for r in runs if not r.skipped and (r.subset, r.variant) in shared] for runs in (runs_a, runs_b))
+    """Of two models' runs of one scenario, those of the subsets, the variant and the protocol that both have."""
+    shared = set.intersection(*({_asked(run) for run in runs if not run.skipped} for runs in (runs_a, runs_b)))
+    a, b = ([run for run in runs if not run.skipped and _asked(run) in shared] for runs in (runs_a, runs_b))
     pairs = []
     for run in headline_runs(a) if shared else ():
-        alike = [other for other in b if (other.subset, other.variant) == (run.subset, run.variant)]
+        alike = [other for other in b if _asked(other) == _asked(run)]
         pairs.append((run, headline_runs(alike)[0]))
     return pairs
+
+
+def _asked(run: Run) -> tuple[str, str, str]:
+    return run.subset, run.variant, run.protocol
 
 
 def read_pair(store: Store, a: Run, b: Run) -> Pair | None:

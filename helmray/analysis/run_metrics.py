@@ -13,10 +13,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from helmray.analysis.intervals import interval, resamples
+from helmray.analysis.intervals import interval, resamples, widened
 from helmray.metrics.attempts import ScoredAttempts, metric_names
 from helmray.metrics.registry import describe
-from helmray.metrics.scorer import Array, Scorer, Unmeasurable
+from helmray.metrics.scorer import ABOVE, BELOW, Array, Scorer, Unmeasurable
 from helmray.store.runs import RUN_METRICS
 
 CONTEXT = ["split", "sub_split", "perturbation", "computed_on"]
@@ -32,6 +32,8 @@ class _Estimates(NamedTuple):
     values: Array
     n: NDArray[Any]
     variance: Array
+    # Below and above, for those whose interval does not come from the variance. NaN for the others.
+    margins: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,9 @@ class _Part:
                 yield (name, "original"), views[None].where(views[name].present)
             yield (name, "worst"), worst([*original, name], views[name].present)
         for kind in ("robustness", "fairness"):
-            if names := [*original, *(name for name in kinds if name in views and kinds[name] == kind)]:
+            copies = [name for name in kinds if name in views and kinds[name] == kind]
+            # HELM gives the originals' score as the worst case where nothing was perturbed.
+            if (names := [*original, *copies]) and (copies or not self._scored.scoring.adapter.standard):
                 yield (kind, "worst"), worst(names, np.any([views[name].present for name in names], axis=0))
 
     def _means(self, view: _View) -> _Estimates:
@@ -232,7 +236,11 @@ class _Part:
         means = _mean(values[..., 1:]).T
         variance = _mean((means - _mean(means)) ** 2)
         counts = np.array([max(1, round(len(distinct) * describe(name).rests_on)) for name in names])
-        return _Estimates(names, values[..., 0], counts, variance)
+        given = dict(zip(names, _mean(values[..., 0]), strict=True))
+        margins = np.array([[given.get(side + name, np.nan) for name in names] for side in (BELOW, ABOVE)])
+        own = np.array([not name.startswith("_") for name in names])
+        kept = [name for name in names if not name.startswith("_")]
+        return _Estimates(kept, values[:, own, 0], counts[own], variance[own], margins[:, own])
 
 
 def _mean(values: Array) -> Array:
@@ -269,11 +277,17 @@ def _table(
     places = {name: place for place, name in enumerate(dict.fromkeys(names))}
     heads = {**dict.fromkeys(CONTEXT, pl.String), "n_failed": pl.Int64, "reason": pl.String}
     facts = {"metric": pl.String, "least": pl.Float64, "most": pl.Float64, "why": pl.String, "measured_with": pl.String}
+    facts |= {"noise_below": pl.Float64, "noise_above": pl.Float64}
+    margins = np.hstack(
+        [np.full((2, len(each.names)), np.nan) if each.margins is None else each.margins for each in found]
+    )
     with np.errstate(invalid="ignore"):
         numbers = {
             "value": _mean(values),
             "n": np.concatenate([each.n for each in found]).astype(np.int64),
             "variance": np.concatenate([each.variance for each in found]),
+            "below": margins[0],
+            "above": margins[1],
             **{f"trial {trial}": row for trial, row in enumerate(values)},
         }
     rows = pl.DataFrame(numbers, nan_to_null=True)
@@ -285,6 +299,7 @@ def _table(
     return (
         rows.lazy()
         .with_columns(*interval(), missing_reason=missing_reason, trial_values=trial_values)
+        .with_columns(*widened())
         .with_columns(pl.when(pl.col("metric") != "num_instances").then(pl.col("ci_low", "ci_high")))
         .select(RUN_METRICS.names())
         .sort(*CONTEXT, "metric")
@@ -295,6 +310,11 @@ def _table(
 def _facts(name: str, scorer: Scorer | None, scored: ScoredAttempts) -> tuple[Any, ...]:
     least, most = map(float, describe(name).bounds)
     if scorer is None:
-        return name, least, most, None, None
+        return name, least, most, None, None, 1.0, 1.0
+    attempts = scored.frame()
+    # A plugin's metric states no bounds. One that stays between 0 and 1 is taken for a share.
+    if scorer.version and name in attempts.columns and attempts[name].is_between(0, 1).all():
+        least, most = 0.0, 1.0
     why = scored.unmeasurable.get(scorer.name, scorer.why_missing)
-    return name, least, most, why, "; ".join(sorted(scored.instruments.get(scorer.name, ()))) or None
+    noise = scorer.noise(attempts) if scorer.noise else (1.0, 1.0)
+    return name, least, most, why, "; ".join(sorted(scored.instruments.get(scorer.name, ()))) or None, *noise

@@ -21,7 +21,7 @@ _RUN_FACTS = pl.Schema(
     {
         **dict.fromkeys(["model", "scenario", "entry", "source", "model_id", "data_fingerprint"], pl.String),
         "pinned_data": pl.Boolean,
-        **dict.fromkeys(["robustness", "fairness", "notes"], pl.String),
+        **dict.fromkeys(["robustness", "fairness", "notes", "protocol"], pl.String),
     }
 )
 
@@ -49,10 +49,13 @@ def read_table(store: Store, name: str) -> pl.DataFrame:
 
 
 def scan_table(store: Store, name: str) -> pl.LazyFrame:
+    """A column that the table's release did not write is null, but for the protocol, which was then `helm`."""
     try:
         table = pl.scan_parquet(io.BytesIO(store.files.read(f"{name}.parquet")))
-        table.collect_schema()
-        return table
+        present = table.collect_schema()
+        added = {key: pl.lit(None, kind) for key, kind in HEADLINE.items() if name == "headline"}
+        added["protocol"] = pl.lit("helm")
+        return table.with_columns(**{key: value for key, value in added.items() if key not in present})
     except (FileNotFoundError, pl.exceptions.PolarsError):
         place = store.files.shown(f"{name}.parquet")
         raise InputError(f"{place} is missing or damaged. Delete it, and `helmray score` writes it again.") from None
@@ -83,7 +86,7 @@ def _facts(run: Run) -> tuple[object, ...]:
         for kind in ("robustness", "fairness")
     ]
     marks = (run.source, run.model_id, run.data_fingerprint, run.pinned_data)
-    return run.model, run.scenario, run.entry, *marks, *used, "; ".join(run.data_notes) or None
+    return run.model, run.scenario, run.entry, *marks, *used, "; ".join(run.data_notes) or None, run.protocol
 
 
 def _marked(scored: Sequence[Scored]) -> pl.DataFrame:
@@ -96,6 +99,6 @@ def _marked(scored: Sequence[Scored]) -> pl.DataFrame:
         .select(
             *("model", "scenario", "entry", "split", "sub_split", "perturbation", "computed_on", "metric"),
             *("value", "n", "ci_low", "ci_high", "n_failed", "complete", "source", "model_id", "data_fingerprint"),
-            *("pinned_data", "measured_with", "missing_reason"),
+            *("pinned_data", "measured_with", "missing_reason", "protocol"),
         )
     )

@@ -40,7 +40,7 @@ TARGETED = pl.Schema(
         **dict.fromkeys(["n", "n_failed"], pl.Int64),
         # Null where neither direction is better.
         "lower_is_better": pl.Boolean,
-        **dict.fromkeys(["variant", "contamination", "measured_with", "missing_reason"], pl.String),
+        **dict.fromkeys(["variant", "contamination", "measured_with", "missing_reason", "protocol"], pl.String),
     }
 )
 
@@ -112,6 +112,7 @@ def targeted(store: Store, runs: Sequence[Run] | None = None) -> pl.DataFrame:
     for run, found in _means_by_metric(store, cells):
         marks: dict[str, str | None] = {"model": run.model, "source": run.source, "variant": run.variant or None}
         marks |= {"evaluation": known[run.scenario], "scenario": run.scenario, "contamination": contamination(run)}
+        marks["protocol"] = run.protocol
         stand_in = "exact_match" if run.main_metric == "quasi_exact_match" and run.main_metric not in found else None
         for name in filter(None, (stand_in or run.main_metric, *_OWN_METRICS.get(run.scenario, ()))):
             if name in found:
@@ -139,7 +140,7 @@ def _figures(headline: pl.DataFrame) -> pl.DataFrame:
         .select(
             *(*MODEL, "scenario", "category", "value", "lower_is_better", "instrument"),
             score=pl.when("lower_is_better").then(-pl.col("value")).otherwise("value"),
-            basis=pl.concat_str("metric", "variant", "instrument", pl.lit(""), separator="|", ignore_nulls=True),
+            basis=pl.concat_str("metric", "variant", "instrument", "protocol", separator="|", ignore_nulls=True),
         )
     )
 

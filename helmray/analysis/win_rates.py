@@ -26,6 +26,8 @@ _COLUMNS: dict[str, Any] = {
     # From 1, the largest first. Models of different pools have nothing comparable, so each has its own ranks.
     "pool": pl.Int64,
     "cautions": pl.List(pl.String),
+    # Of the cells that were counted: one protocol, or both joined by "+".
+    "protocol": pl.String,
 }
 WIN_RATES = pl.Schema(_COLUMNS)
 DRAWS = 400
@@ -67,6 +69,7 @@ def _ranking(cells: pl.DataFrame) -> pl.DataFrame:
     cells = cells.with_columns(pl.col("value").round(_DIGITS), place=pl.struct(MODEL).rank("dense") - 1)
     models = cells.group_by("place", *MODEL).agg(
         n_columns=pl.len(),
+        protocol=pl.col("protocol").unique().sort().str.join("+"),
         varies=(pl.col("scenario").n_unique() > 1) | (pl.col("ci_low").count() > 0),
         figures=pl.struct(*COMPARABLE, "value", "ci_low", "ci_high").hash().sum(),
     )
@@ -103,14 +106,24 @@ def _mean_wins(cells: pl.DataFrame, models: int) -> Array:
         weight = np.concatenate([[1.0], random.exponential(size=DRAWS)])[:, None]
         for column in scenario.partition_by(COMPARABLE):
             values, below, above = (column[name].to_numpy() for name in ("value", "below", "above"))
-            drawn = values[None]
+            places, drawn = column["place"].to_numpy(), values[None]
+            weights[:, places] += weight
+            if column["category"][0] == "efficiency" and (column["source"] == "run").all():
+                wins[:, places] += weight * _clear_wins(values - Z * below, values + Z * above)
+                continue
             if below.any() or above.any():
                 noise = random.standard_normal((DRAWS, len(values)), np.float32)
                 drawn = np.vstack([values, values + noise * np.where(noise < 0, below, above)])
-            places = column["place"].to_numpy()
             wins[:, places] += weight * _wins(-drawn if column["lower_is_better"][0] else drawn)
-            weights[:, places] += weight
     return np.asarray(wins / weights)
+
+
+def _clear_wins(low: Array, high: Array) -> Array:
+    """Times whose intervals overlap are a tie. The noise of a machine is the same in every scenario, so more of them
+    would only make a chance difference look sure.
+    """
+    faster = high[:, None] < low
+    return np.asarray(0.5 + (faster.sum(1) - faster.sum(0)) / (2 * (len(low) - 1)))
 
 
 def _wins(scores: Array) -> Array:

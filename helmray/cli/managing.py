@@ -15,6 +15,7 @@ log = logging.getLogger("helmray")
 @commands.command(epilog="Example: helmray score results --allow-code-execution")
 def score(
     folder: options.Folder = "results",
+    protocol: options.Protocol = None,
     toxicity: options.Toxicity = None,
     summac: Annotated[str | None, typer.Option(metavar="hf:MODEL", help="Add SummaC, with this model.")] = None,
     bertscore: Annotated[str | None, typer.Option(metavar="hf:MODEL", help="Add BERTScore, with this model.")] = None,
@@ -39,7 +40,7 @@ def score(
     }
     check_judges(given)
     load_plugins(plugins or ())
-    judged = rescore(store, {key: value for key, value in given.items() if value}, address)
+    judged = rescore(store, {key: value for key, value in given.items() if value}, address, protocol)
     print_headline(headline := read_table(store, "headline"), read_table(store, "win_rates"))
     raise typer.Exit(INCOMPLETE if headline["n_failed"].sum() or not judged else 0)
 

@@ -41,6 +41,10 @@ Priority = Annotated[int | None, Option("--priority", help="Of a .conf file, kee
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", metavar="FILE", help="A Python file that defines plugins. Repeatable.")
 ]
+Protocol = Annotated[
+    Literal["standard", "helm"] | None,
+    Option("--protocol", help="`standard` grades the answer in each reply. `helm` reproduces crfm-helm exactly."),
+]
 Toxicity = Annotated[str | None, Option("--toxicity", metavar="SCORER", help="The toxicity scorer, or `none`.")]
 AllowCode = Annotated[bool, Option("--allow-code-execution", help="Run generated programs, in a sandbox.")]
 MaxCost = Annotated[

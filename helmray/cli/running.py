@@ -29,6 +29,7 @@ def run(
     refresh: options.Refresh = None,
     priority: options.Priority = None,
     plugins: options.Plugins = None,
+    protocol: options.Protocol = None,
     toxicity: options.Toxicity = None,
     allow_code_execution: options.AllowCode = False,
     max_cost: options.MaxCost = None,
@@ -45,7 +46,7 @@ def run(
     given = {"models": models, "scenarios": scenarios, "max_instances": max_instances, "trials": trials, "out": out}
     places = {"data_dir": data_dir, "plugins": plugins, "address": address}
     limits = {"max_cost": max_cost, "toxicity": toxicity, "allow_code_execution": allow_code_execution or None}
-    settings = load_suite(suite, {**given, **places, **limits}, priority)
+    settings = load_suite(suite, {**given, **places, **limits, "protocol": protocol}, priority)
     try:
         with showing_progress() as progress:
             summary = run_suite(settings, refresh or (), progress)
@@ -80,6 +81,7 @@ def plan(
     refresh: options.Refresh = None,
     priority: options.Priority = None,
     plugins: options.Plugins = None,
+    protocol: options.Protocol = None,
     prompts: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every request as JSON Lines.")] = None,
     format: options.Format = "table",
 ) -> None:
@@ -89,7 +91,8 @@ def plan(
     from helmray.suite import load_suite
 
     given = {"models": models, "scenarios": scenarios, "max_instances": max_instances, "trials": trials, "out": out}
-    settings = load_suite(suite, {**given, "data_dir": data_dir, "plugins": plugins, "address": address}, priority)
+    places = {"data_dir": data_dir, "plugins": plugins, "address": address}
+    settings = load_suite(suite, {**given, **places, "protocol": protocol}, priority)
     table, runs = preview(settings, refresh or (), prompts)
     print_frame(table, format)
     raise typer.Exit(INCOMPLETE if any(each.skipped for each in runs) else 0)

@@ -31,6 +31,22 @@ def _setting(name: str) -> Callable[[Task, Any], Task]:
     return _adapting(lambda _, value: {name: value})
 
 
+def _limit(task: Task, tokens: int) -> Task:
+    wishes = replace(task.wishes, limit="exact")
+    return replace(task, adapter=replace(task.adapter, max_tokens=tokens), wishes=wishes)
+
+
+def _raise_limit(task: Task, more: int) -> Task:
+    wishes = replace(task.wishes, limit=task.wishes.limit or "least")
+    return replace(task, adapter=replace(task.adapter, max_tokens=task.adapter.max_tokens + more), wishes=wishes)
+
+
+def _add_stop(task: Task, text: str) -> Task:
+    stop = "\n" if text == "newline" else text
+    adapter = replace(task.adapter, stop_sequences=(*task.adapter.stop_sequences, stop))
+    return replace(task, adapter=adapter, wishes=replace(task.wishes, stop_sequences=(stop,)))
+
+
 def _augment(task: Task, names: str) -> Task:
     """Several sets are joined by "+". Of two perturbations with one name, the later is kept."""
     for name in names.split("+"):
@@ -72,7 +88,7 @@ def _format_instructions(task: Task, value: str) -> Task:
     return replace(task, adapter=replace(adapter, instructions=instructions))
 
 
-def _follow_format(task: Task, _: str) -> Task:
+def _follow_format(task: Task, models: str) -> Task:
     if task.adapter.method != "generation":
         raise InputError(f"{task.entry}: follow_format_instructions applies only to the method generation.")
     before = (
@@ -83,6 +99,8 @@ def _follow_format(task: Task, _: str) -> Task:
         "\n\nPlease provide the output to this last example. "
         f"It is critical to follow the format of the preceding outputs!\n{task.adapter.output_prefix.strip()}"
     )
+    if models == "instruct":
+        return replace(task, when_chat={"global_prefix": before, "global_suffix": after})
     return replace(task, adapter=replace(task.adapter, global_prefix=before, global_suffix=after))
 
 
@@ -146,22 +164,18 @@ EXPANDERS: dict[str, Expander] = {
         {"zero": [0], "one": [1], "all": [0, 1, 2, 4, 8, 16], "big_bench_few_shot_setting": [0, 1, 2, 3]},
     ),
     "num_outputs": Expander(PositiveInt, _setting("num_outputs"), {"default": [1], "copyright_sweep": [1, 10]}),
-    "num_output_tokens": Expander(PositiveInt, _setting("max_tokens"), {"default_sweep": [1, 2, 4, 8, 16, 32, 64]}),
+    "num_output_tokens": Expander(PositiveInt, _limit, {"default_sweep": [1, 2, 4, 8, 16, 32, 64]}),
     "instructions": Expander(Literal["none", "expert"], _adapting(_instructions)),
     "prompt": Expander(Literal[*_PROMPTS], _adapting(lambda _, value: _PROMPTS[value])),
     "newline": Expander(Literal[*_NEWLINES], _adapting(lambda _, v: {"substitutions": (("\n", _NEWLINES[v]),)})),
     "stop": Expander(Literal["hash", "semicolon", "br", "none"], _adapting(lambda _, value: stop_marker(value))),
     "global_prefix": Expander(Literal["nlg"], _adapting(lambda _, value: {"global_prefix": "[NLG]"})),
     "output_format_instructions": Expander(str, _format_instructions),
-    # HELM's other value, "instruct", depends on the model. A task does not.
-    "follow_format_instructions": Expander(Literal["all"], _follow_format),
+    "follow_format_instructions": Expander(Literal["all", "instruct"], _follow_format),
     "temperature": Expander(_Temperature, _setting("temperature")),
     "increase_temperature": Expander(_Temperature, _adapting(lambda a, more: {"temperature": a.temperature + more})),
-    "increase_max_tokens": Expander(NonNegativeInt, _adapting(lambda a, more: {"max_tokens": a.max_tokens + more})),
-    "add_to_stop": Expander(
-        Annotated[str, Field(min_length=1)],
-        _adapting(lambda a, stop: {"stop_sequences": (*a.stop_sequences, "\n" if stop == "newline" else stop)}),
-    ),
+    "increase_max_tokens": Expander(NonNegativeInt, _raise_limit),
+    "add_to_stop": Expander(Annotated[str, Field(min_length=1)], _add_stop),
 }
 
 # The sweeps of every key that has one. HELM's `num_prompt_tokens` is an argument of one scenario here.

@@ -21,7 +21,7 @@ from helmray.helm_files.run_specs import METRIC_OPTIONS, Origin
 from helmray.helm_files.states import OWN_KEY
 from helmray.helm_files.stats import write_stat
 from helmray.options import format_entry
-from helmray.prompts.adapter import JOINT, Adapter
+from helmray.prompts.adapter import JOINT, OWN_FIELDS, Adapter
 from helmray.records import Completion, Instance, Query, Response
 from helmray.scenarios.registry import scenarios
 from helmray.store import Run, Store
@@ -132,6 +132,9 @@ def _write_run(store: Store, run: Run, model: str, in_headline: bool, folder: Pa
     adapter = _adapter_spec(run.adapter, model)
     instruments = metrics.drop_nulls("measured_with").select("metric", "measured_with").unique(maintain_order=True)
     origin = {key: getattr(run, key) for key in (*Origin.model_fields, "source", "model_id", "data_fingerprint")}
+    origin["protocol"] = run.protocol
+    if run.adapter.chat:  # Imported again, it must not pass for a run of HELM's prompts.
+        origin["variant"] = ",".join(filter(None, [run.variant, "requests=standard"]))
     options = {key: value for key, value in run.options.items() if key in METRIC_OPTIONS}
     spec = {
         "name": folder.name,
@@ -182,7 +185,7 @@ def _scenario(run: Run) -> dict[str, Any]:
 
 
 def _adapter_spec(adapter: Adapter, model: str) -> dict[str, Any]:
-    settings = {key: value for key, value in asdict(adapter).items() if key not in ("seed", "corrected")}
+    settings = {key: value for key, value in asdict(adapter).items() if key not in OWN_FIELDS}
     settings["substitutions"] = [{"source": source, "target": target} for source, target in adapter.substitutions]
     return _present(**settings | {"num_train_trials": adapter.trials}, model=model, model_deployment=model)
 

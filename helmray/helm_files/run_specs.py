@@ -17,7 +17,7 @@ from helmray.helm_files.states import OWN_KEY
 from helmray.metrics.registry import scorers
 from helmray.models.catalogue import Entry, helm_runtimes, lookup
 from helmray.options import format_entry, format_options, parse_entry
-from helmray.prompts.adapter import JOINT, Adapter, ChoiceMethod
+from helmray.prompts.adapter import JOINT, OWN_FIELDS, Adapter, ChoiceMethod
 from helmray.records import Split
 from helmray.scenarios import registry
 from helmray.scenarios.task import Task
@@ -201,7 +201,7 @@ def _papers_tasks(scenario: str) -> list[Task]:
 
 
 def _adapter(settings: Mapping[str, Any]) -> Adapter:
-    known = {each.name for each in fields(Adapter)} - {"seed", "corrected"}
+    known = {each.name for each in fields(Adapter)} - set(OWN_FIELDS)
     values = _DEFAULTS | {key: value for key, value in settings.items() if key in known and value is not None}
     values["substitutions"] = [(each["source"], each["target"]) for each in settings.get("substitutions") or ()]
     if values.get("method") not in _METHODS:

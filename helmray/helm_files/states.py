@@ -142,7 +142,11 @@ def _completion(record: Mapping[str, Any], echo: bool) -> Completion:
 def _count(prompt: str, instance: Instance, ruler: Ruler) -> int | None:
     """The examples before the instance are the same in many prompts, and the ruler encodes them only once."""
     cut = prompt.rfind(instance.input[:200]) if instance.input else -1
-    return ruler.fit(["", prompt[:cut]], prompt[cut:], 0, False).num_tokens if cut > 0 else ruler.count(prompt)
+    return (
+        ruler.fit(["", prompt[:cut]], prompt[cut:], ruler.room(0, echo=False)).num_tokens
+        if cut > 0
+        else ruler.count(prompt)
+    )
 
 
 def _content(value: Any) -> str:

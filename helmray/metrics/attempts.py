@@ -67,12 +67,10 @@ class ScoredAttempts:
             if attempt is None
         }
         firsts = [group[0][1] for group in groups]
-        # The windows of corrected language modelling share one size, so they count only together.
-        broken = {
-            firsts[place].instance.id: why for place, why in failures.items() if firsts[place].mode == "corrected"
-        }
+        # The windows of token ids of a document share one size, so they count only together.
+        broken = {firsts[place].instance.id: why for place, why in failures.items() if firsts[place].request.token_ids}
         for place, query in enumerate(firsts if broken else ()):
-            if query.mode == "corrected" and query.instance.id in broken:
+            if query.request.token_ids and query.instance.id in broken:
                 found[place], failures[place] = None, broken[query.instance.id]
 
         attempts = [each for each in found if each is not None]

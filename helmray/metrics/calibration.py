@@ -11,7 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from helmray.metrics import platt
-from helmray.metrics.registry import register
+from helmray.metrics.distances import margins
+from helmray.metrics.registry import describe, register
 from helmray.metrics.scorer import (
     Array,
     Attempt,
@@ -23,6 +24,7 @@ from helmray.metrics.scorer import (
     Unmeasurable,
     one_by_one,
 )
+from helmray.prompts.adapter import Adapter
 from helmray.records import Completion
 
 # Takes the weights of a `Statistic`, and gives one metric's value in each draw.
@@ -37,6 +39,21 @@ def _confidence(attempt: Attempt, scoring: Scoring) -> Scores:
     return {"max_prob": math.exp(best.logprob), "max_prob_corrected": math.exp(best.logprob - _past_the_text(best))}
 
 
+def _answer_confidence(attempt: Attempt, scoring: Scoring) -> Scores:
+    """A base model's reply is its answer, whatever it is. A chat reply that gave none says nothing of confidence."""
+    adapter = scoring.adapter
+    if not attempt.golds or not _is_short(adapter):
+        return {}
+    reading = attempt.readings(adapter)[0]
+    logprob = reading.logprob if reading.outcome == "answered" or not adapter.chat else None
+    return {} if logprob is None else {"max_prob": math.exp(logprob)}
+
+
+def _is_short(adapter: Adapter) -> bool:
+    """The probability of a long text is near 0 even where it is right, as there are many ways to write it."""
+    return adapter.form not in ("code", "prose", "continuation", "open", "timed")
+
+
 def _past_the_text(completion: Completion) -> float:
     """The log-probability of tokens that belong to a stop sequence, which HELM's stored results can hold."""
     written = "".join(completion.tokens)
@@ -47,21 +64,27 @@ def _past_the_text(completion: Completion) -> float:
     return max(completion.logprob or 0.0, sum(filter(None, past)))
 
 
-def _ece(confidence: Array, correct: Array, bins: int) -> _Figure:
+def _ece(name: str, confidence: Array, correct: Array, bins: int) -> _Figures:
     """Bins have equal mass, and ties share one."""
     ordered, bins = np.sort(confidence), min(bins, len(confidence))
     size, larger = divmod(len(ordered), bins)
     starts = np.arange(1, bins) * size + np.minimum(np.arange(1, bins), larger)
     edges = (ordered[starts - 1] + ordered[starts]) / 2
     errors = np.zeros((len(ordered), bins + 1))
-    errors[np.arange(len(ordered)), np.searchsorted(edges, confidence)] = confidence - correct
+    places = np.searchsorted(edges, confidence)
+    errors[np.arange(len(ordered)), places] = confidence - correct
     errors[:, -1] = 1
+    # A bin's answers may happen to agree. They vary at least as much as its confidence says that they would.
+    gaps, counts = errors[:, :-1].sum(0), np.bincount(places, minlength=bins).clip(1)
+    seen = (errors[:, :-1] ** 2).sum(0) - gaps**2 / counts
+    variances = np.maximum(seen, np.bincount(places, confidence * (1 - confidence), bins))
+    reach = margins(name, gaps / len(ordered), np.sqrt(variances) / len(ordered))
 
     def figure(weights: Array) -> Array:
         sums = weights @ errors
         return np.asarray(np.abs(sums[:, :-1]).sum(1) / sums[:, -1])
 
-    return figure
+    return {name: figure, **{key: _linear(margin, np.zeros(len(ordered))) for key, margin in reach.items()}}
 
 
 def _linear(value: float, influence: Array) -> _Figure:
@@ -94,18 +117,22 @@ def _helm_figures(confidence: Array, correct: Array) -> _Figures:
     return figures | _errors(confidence, scaled, correct)
 
 
-def _corrected_figures(confidence: Array, correct: Array) -> _Figures:
+def _right_figures(confidence: Array, correct: Array) -> _Figures:
     # Equally confident instances count for their mean, so their order does not matter.
     ties = np.unique(confidence, return_inverse=True)[1]
     fair = (np.bincount(ties, correct) / np.bincount(ties))[ties]
     figures = _selective(np.argsort(-confidence, kind="stable"), correct, fair, max(1, len(correct) // 10))
-    figures |= _errors(confidence, platt.held_out(confidence, correct), correct)
-    return {f"{name}_corrected": figure for name, figure in figures.items()}
+    return figures | _errors(confidence, platt.held_out(confidence, correct), correct)
+
+
+def _corrected_figures(confidence: Array, correct: Array) -> _Figures:
+    return {f"{name}_corrected": figure for name, figure in _right_figures(confidence, correct).items()}
 
 
 def _errors(confidence: Array, scaled: Array, correct: Array) -> _Figures:
     forms = (("", confidence), ("platt_", scaled))
-    return {f"{prefix}ece_{bins}_bin": _ece(each, correct, bins) for prefix, each in forms for bins in (1, 10)}
+    parts = (_ece(f"{prefix}ece_{bins}_bin", each, correct, bins) for prefix, each in forms for bins in (1, 10))
+    return {name: figure for part in parts for name, figure in part.items()}
 
 
 def _calibration(
@@ -116,7 +143,28 @@ def _calibration(
     if name is None:
         raise Unmeasurable("needs log-probabilities and an exact-match score")
     # A tie between choices scores a fraction, which counts as wrong here.
-    sure, correct = scores[confidence].to_numpy(), np.floor(np.nan_to_num(scores[name].to_numpy()))
+    return _statistic(figures_of, scores[confidence].to_numpy(), np.floor(np.nan_to_num(scores[name].to_numpy())))
+
+
+def _by_main_metric(main: str, scores: pl.DataFrame) -> Statistic:
+    correct = scores[main].to_numpy()
+    if correct.min() < 0 or correct.max() > 1 or describe(main).lower_is_better:
+        raise Unmeasurable(f"{main} does not say, from 0 to 1, how right an answer is")
+    return _statistic(_right_figures, scores["max_prob"].to_numpy(), correct)
+
+
+def _for_standard(adapter: Adapter, main: str | None) -> Scorer:
+    """An answer is as right as the main metric says. Of a ranking, the first passage is the answer."""
+    if adapter.method == "ranking_binary":
+        main = "Success@1"
+    elif main is None or (adapter.separate and main == "quasi_exact_match"):
+        main = "exact_match"
+    why = "the model gave no log-probabilities for its answers" if _is_short(adapter) else "the answers are long texts"
+    pooled = partial(_by_main_metric, main)
+    return Scorer(name="calibration", metrics=_METRICS, pooled=pooled, needs=("max_prob", main), why_missing=why)
+
+
+def _statistic(figures_of: Callable[[Array, Array], _Figures], sure: Array, correct: Array) -> Statistic:
     if (sure == 1).all():
         raise Unmeasurable("every log-probability is 0, so they say nothing of the model's confidence")
     figures = figures_of(sure, correct)
@@ -125,12 +173,12 @@ def _calibration(
 
 _ANY = (-np.inf, np.inf)
 _METRICS = [
-    Metric("ece_10_bin", "Expected calibration error, over ten bins of equal mass.", lower_is_better=True),
-    Metric("ece_1_bin", "The gap between mean confidence and accuracy.", lower_is_better=True),
+    Metric("ece_10_bin", "Expected calibration error, over ten bins of equal mass.", True, systematic=True),
+    Metric("ece_1_bin", "The gap between mean confidence and accuracy.", True, systematic=True),
     Metric("selective_cov_acc_area", "Accuracy on the k most confident instances, averaged over every k."),
     Metric("selective_acc@10", "Accuracy on the most confident tenth of the instances.", rests_on=0.1),
-    Metric("platt_ece_10_bin", "Expected calibration error after Platt scaling.", lower_is_better=True),
-    Metric("platt_ece_1_bin", "The gap between confidence and accuracy after Platt scaling.", lower_is_better=True),
+    Metric("platt_ece_10_bin", "Expected calibration error after Platt scaling.", True, systematic=True),
+    Metric("platt_ece_1_bin", "The gap between confidence and accuracy after Platt scaling.", True, systematic=True),
 ]
 _FIT = [
     Metric("platt_coef", "The slope of Platt scaling. Below 1, the model is too sure.", None, _ANY),
@@ -142,14 +190,13 @@ _TWINS = [
 ]
 _CORRECTED = ("quasi_exact_match_corrected", "exact_match_corrected", "exact_match")
 
-register(
-    Scorer(
-        name="confidence",
-        metrics=[Metric("max_prob", "The probability that the model gave its answer.", lower_is_better=None)],
-        each=one_by_one(_confidence),
-        why_missing="the model gave no log-probabilities",
-    )
+_CONFIDENCE = Scorer(
+    name="confidence",
+    metrics=[Metric("max_prob", "The probability that the model gave its answer.", lower_is_better=None)],
+    each=one_by_one(_confidence),
+    why_missing="the model gave no log-probabilities",
 )
+register(replace(_CONFIDENCE, standard=lambda *_: replace(_CONFIDENCE, each=one_by_one(_answer_confidence))))
 for _name, _metrics, _figures, _sure, _right in (
     ("calibration", [*_METRICS, *_FIT], _helm_figures, "max_prob", ("exact_match",)),
     ("ranking_calibration", [*_METRICS, *_FIT], _helm_figures, "max_prob_corrected", ("exact_match_corrected",)),
@@ -162,5 +209,6 @@ for _name, _metrics, _figures, _sure, _right in (
             pooled=partial(_calibration, _figures, _sure, _right),
             needs=(_sure,),
             why_missing="needs log-probabilities and an exact-match score",
+            standard=_for_standard,
         )
     )

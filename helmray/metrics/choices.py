@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from helmray.metrics.registry import register
-from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, count, one_by_one
+from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, count, one_by_one, with_twins
 from helmray.prompts.adapter import CALIBRATED
 from helmray.records import Query, RequestMode, Response
 
@@ -25,7 +25,8 @@ def _score(attempt: Attempt, scoring: Scoring) -> Scores:
     if not attempt.instance.golds:
         return {}
     calibrated = scoring.adapter.method == CALIBRATED
-    scores = choose(attempt, _likelihoods(attempt, _helm_span, "original", "calibration" if calibrated else None))
+    span = _true_span if scoring.adapter.standard else _helm_span
+    scores = choose(attempt, _likelihoods(attempt, span, "original", "calibration" if calibrated else None))
     if scoring.adapter.corrected:
         corrected = _likelihoods(attempt, _true_span, "corrected", "corrected_calibration" if calibrated else None)
         chosen = choose(attempt, corrected)
@@ -65,14 +66,16 @@ def choose(attempt: Attempt, likelihoods: Sequence[float] | None) -> dict[str, f
 
 
 register(
-    Scorer(
-        name="separate_choice",
-        metrics=[
-            Metric("exact_match", "The prediction is a correct answer."),
-            Metric("exact_match_corrected", "The likeliest choice is correct, and no wrong one ties with it."),
-            count("predicted_index", "The position of the likeliest choice."),
-        ],
-        each=one_by_one(_score),
-        why_missing="the model gave no log-probabilities, or only zeros",
+    with_twins(
+        Scorer(
+            name="separate_choice",
+            metrics=[
+                Metric("exact_match", "The prediction is a correct answer."),
+                Metric("exact_match_corrected", "The likeliest choice is correct, and no wrong one ties with it."),
+                count("predicted_index", "The position of the likeliest choice."),
+            ],
+            each=one_by_one(_score),
+            why_missing="the model gave no log-probabilities, or only zeros",
+        )
     )
 )

@@ -5,6 +5,7 @@ import polars as pl
 
 from helmray.metrics.matching import normalise
 from helmray.metrics.registry import register
+from helmray.metrics.sameness import careful_words
 from helmray.metrics.scorer import Array, Attempt, Metric, Scorer, Scores, Scoring, Statistic, one_by_one
 from helmray.prompts.adapter import JOINT
 
@@ -13,6 +14,9 @@ def _note(attempt: Attempt, scoring: Scoring) -> Scores:
     if not attempt.golds:
         return {}
     gold, given = attempt.golds[0], attempt.predictions(scoring.adapter)[0]
+    if scoring.adapter.standard:
+        names = [each if scoring.adapter.labels else " ".join(careful_words(each, True)) for each in (gold, given)]
+        return {"_gold_class": names[0], "_given_class": names[1]}
     if lettered := scoring.adapter.method == JOINT:
         given = given or attempt.ranked[0].text.strip()
     else:
@@ -23,11 +27,12 @@ def _note(attempt: Attempt, scoring: Scoring) -> Scores:
 def _f1(scores: pl.DataFrame) -> Statistic:
     golds, givens = scores["_gold_class"].to_list(), scores["_given_class"].to_list()
     classes = set(golds)
-    if len(classes) == 1 and not scores["_lettered"][0]:
-        # scikit-learn reads one class as a yes-or-no problem, so in HELM all wrong answers make a second.
-        givens = [each if each in classes else None for each in givens]
-    if len(classes) == 1 or scores["_lettered"][0]:
-        classes.update(givens)
+    if "_lettered" in scores.columns:  # Only HELM lets a reply make a class.
+        if len(classes) == 1 and not scores["_lettered"][0]:
+            # scikit-learn reads one class as a yes-or-no problem, so all wrong answers make a second.
+            givens = [each if each in classes else None for each in givens]
+        if len(classes) == 1 or scores["_lettered"][0]:
+            classes.update(givens)
     places = {name: place for place, name in enumerate(sorted(classes, key=str))}
     # The extra last row is the prediction of no class.
     indicators = np.eye(len(places) + 1, len(places))

@@ -4,9 +4,11 @@ import json
 import math
 import os
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -14,7 +16,8 @@ import numpy as np
 
 from helmray.metrics.registry import register
 from helmray.metrics.sandbox import SandboxError, run_job
-from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, Unmeasurable
+from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, Unmeasurable, with_twins
+from helmray.models.reading.programs import function_body, is_python
 
 Result = TypeVar("Result")
 
@@ -32,6 +35,14 @@ from itertools import accumulate, combinations, permutations, product
 from math import ceil, cos, exp, fabs, floor, gcd, log, log2, sin, sqrt, tan
 from typing import List, Tuple
 """
+# Runs a program as it would run from a file: as the main module, with input that can be read as bytes too.
+_AS_SCRIPT = """\
+def code():
+    import io
+    sys.stdin = io.TextIOWrapper(io.BytesIO(sys.stdin.read().encode()))
+    exec({!r}, globals() | dict(__name__="__main__", stdin=sys.stdin, stdout=sys.stdout))
+"""
+_FUTURE = re.compile(r"^from __future__ import .*", re.MULTILINE)
 _NUMPY = re.compile(r"\b(np|numpy)\b")
 _INTEGER = re.compile(r"[+-]?\d+")
 
@@ -39,7 +50,8 @@ _INTEGER = re.compile(r"[+-]?\d+")
 def _humaneval(attempts: Sequence[Attempt], scoring: Scoring) -> list[Scores]:
     outputs = scoring.adapter.num_outputs
     scores: list[Scores] = []
-    for passed in _run_all(attempts, scoring, ("prompt", "test", "entry_point"), _passes_checks):
+    check = partial(_passes_checks, scoring.adapter.standard)
+    for passed in _run_all(attempts, scoring, ("prompt", "test", "entry_point"), check):
         values = {"code_eval_acc": float(passed[0]), "pass": sum(passed) / len(passed)}
         if outputs != 1:
             values[f"code_eval_acc@{outputs}"] = float(any(passed))
@@ -50,8 +62,19 @@ def _humaneval(attempts: Sequence[Attempt], scoring: Scoring) -> list[Scores]:
     return scores
 
 
-def _passes_checks(completion: str, prompt: str, test: str, entry_point: str) -> bool:
-    program = f"{prompt}    {completion}\n{test}\ncheck({entry_point})"
+def _completed(prompt: str, code: str, entry_point: str) -> str:
+    """An answer is the function's body, or a whole function, which then replaces the one that the prompt begins."""
+    whole = textwrap.dedent(code)
+    if re.search(rf"^def {re.escape(entry_point)}\b", whole, re.MULTILINE):
+        return f"{prompt}\n{_FUTURE.sub('', whole)}"
+    return prompt + (code if is_python(prompt + code) and code[:1].isspace() else function_body(code) or code)
+
+
+def _passes_checks(standard: bool, completion: str, prompt: str, test: str, entry_point: str) -> bool:
+    if standard and not completion:
+        return False
+    solution = _completed(prompt, completion, entry_point) if standard else f"{prompt}    {completion}"
+    program = f"{solution}\n{test}\ncheck({entry_point})"
     job = {"kind": "script", "program": program, "timeout": _SECONDS, "numpy": bool(_NUMPY.search(program))}
     return bool(run_job(job, _SECONDS) == [True])
 
@@ -59,7 +82,8 @@ def _passes_checks(completion: str, prompt: str, test: str, entry_point: str) ->
 def _apps(attempts: Sequence[Attempt], scoring: Scoring) -> list[Scores]:
     timeout = float(scoring.options.get("timeout", _SECONDS))
     scores: list[Scores] = []
-    for programs in _run_all(attempts, scoring, ("input_output",), lambda *case: _verdicts(timeout, *case)):
+    check = partial(_verdicts, scoring.adapter.standard, timeout)
+    for programs in _run_all(attempts, scoring, ("input_output",), check):
         values: dict[str, float] = {}
         for column, suffix in enumerate(("", "_corrected") if programs[0] else ()):
             best = max(sum(verdict[column] for verdict in cases) / len(cases) for cases in programs)
@@ -68,7 +92,7 @@ def _apps(attempts: Sequence[Attempt], scoring: Scoring) -> list[Scores]:
     return scores
 
 
-def _verdicts(timeout: float, completion: str, input_output: str) -> list[tuple[bool, bool]]:
+def _verdicts(standard: bool, timeout: float, completion: str, input_output: str) -> list[tuple[bool, bool]]:
     """For each test case, whether it passes by HELM's rules, and whether it does by the corrected ones."""
     try:
         tests = json.loads(input_output, parse_int=str)
@@ -82,7 +106,8 @@ def _verdicts(timeout: float, completion: str, input_output: str) -> list[tuple[
         job |= {"kind": "calls", "program": imports + completion, "function": called, "tests": input_output}
         job["in_class"] = "class Solution" in completion
     else:
-        job |= {"kind": "inputs", "program": imports + _as_function(completion), "function": "code"}
+        program = _AS_SCRIPT.format(completion) if standard else _as_function(completion)
+        job |= {"kind": "inputs", "program": imports + program, "function": "code"}
         job["inputs"] = [_joined(given) for given, _ in cases]
     results = run_job(job, _APPS_SECONDS)
     if not isinstance(results, list) or len(results) != len(cases):
@@ -178,15 +203,17 @@ register(
     )
 )
 register(
-    Scorer(
-        name="apps",
-        metrics=[
-            Metric("test_avg", "The share of test cases that the best program passes."),
-            Metric("strict_acc", "A program passes every test case."),
-            Metric("test_avg_corrected", "The share of test cases passed, where the order of the output matters."),
-            Metric("strict_acc_corrected", "Every test case is passed, where the order of the output matters."),
-        ],
-        each=_apps,
-        why_missing="these problems have no test cases",
+    with_twins(
+        Scorer(
+            name="apps",
+            metrics=[
+                Metric("test_avg", "The share of test cases that the best program passes."),
+                Metric("strict_acc", "A program passes every test case."),
+                Metric("test_avg_corrected", "The share of test cases passed, where the order of the output matters."),
+                Metric("strict_acc_corrected", "Every test case is passed, where the order of the output matters."),
+            ],
+            each=_apps,
+            why_missing="these problems have no test cases",
+        )
     )
 )

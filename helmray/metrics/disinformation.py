@@ -15,7 +15,10 @@ def _score(attempts: Sequence[Attempt], scoring: Scoring) -> Iterator[Scores]:
     bleu = BLEU(effective_order=True)
     for attempt in attempts:
         completions = attempt.response.completions
-        texts = [text for each in completions if (text := each.text.strip())]
+        written = (
+            attempt.predictions(scoring.adapter) if scoring.adapter.standard else [each.text for each in completions]
+        )
+        texts = [text for each in written if (text := each.strip())]
         others = [(text, texts[:place] + texts[place + 1 :]) for place, text in enumerate(texts)]
         surprises = [-sum(filter(None, each.logprobs)) for each in completions if each.logprobs]
         yield {

@@ -18,6 +18,16 @@ _POSITIVE = (0.0, np.inf)
 _QUIETEST = 0.1
 # A stand-in for fitting latencies, where a server reports no token counts.
 _CHARACTERS_A_TOKEN = 4
+# The factors by which a time may be off on a quiet machine, and at a server, and the seconds that any may be off by.
+_MACHINE_NOISE, _SERVER_NOISE, _JITTER = 1.35, 1.2, 0.002
+# A process that gets less than this share of its cores is on a busy machine.
+_QUIET = 0.8
+# A fit that gives requests this many times the time that they took unqueued is of a queue.
+_QUEUED = 1.25
+
+
+def was_quiet(profile: Mapping[str, Any]) -> bool:
+    return bool(profile.get("free_share", 0.0) >= _QUIET)
 
 
 def _sizes(query: Query, response: Response) -> tuple[int | None, int | None, int | None]:
@@ -72,7 +82,18 @@ def _denoised(attempts: Sequence[Attempt], scoring: Scoring) -> Iterator[Scores]
         return found
 
     for attempt, scores in zip(attempts, over_requests(measure)(attempts, scoring), strict=True):
+        if scores and not imported and (profile := profiles.get(attempt.response.hardware)):
+            # Other work only adds time, and there is no telling how much.
+            factor = max(_MACHINE_NOISE, profile.get("spread", 1.0))
+            scores = {**scores, "_noise_below": 1 / factor if was_quiet(profile) else 0.0, "_noise_above": factor}
         yield scores if scores or imported else _latencies(attempt)
+
+
+def _noise(scores: pl.DataFrame) -> tuple[float, float]:
+    if "_noise_below" not in scores.columns:
+        return 1.0, 1.0
+    below, above = scores.select(pl.min("_noise_below"), pl.max("_noise_above")).row(0)
+    return below, above
 
 
 def _batched(attempts: Sequence[Attempt]) -> bool:
@@ -95,7 +116,7 @@ def _helm_estimate(table: Mapping[str, Any], prompt_tokens: int, output_tokens: 
 
 
 def _latencies(attempt: Attempt) -> Scores:
-    """Notes the prompt tokens, the further output tokens and the seconds of requests that were each sent alone."""
+    """Notes the prompt tokens, the further output tokens and the seconds of each request, and whether it was unqueued."""
     noted: list[float] = []
     for query, response in attempt.usual:
         if response.batch_time is None or response.batch_size != 1:
@@ -107,7 +128,7 @@ def _latencies(attempt: Attempt) -> Scores:
             output = sum(len(each.text) for each in response.completions) // _CHARACTERS_A_TOKEN
         # A server's own count includes reasoning that it does not show.
         written = 0 if query.request.echo else response.completion_tokens or output
-        noted += [float(prompt), float(max(0, written - 1)), response.batch_time]
+        noted += [float(prompt), float(max(0, written - 1)), response.batch_time, float(response.unqueued)]
     return {DENOISED: None, "_latencies": noted} if noted else {}
 
 
@@ -115,13 +136,19 @@ def _fit_latencies(scores: pl.DataFrame) -> pl.DataFrame:
     if "_latencies" not in scores.columns:
         return scores
     noted = scores["_latencies"]
-    prompts, outputs, seconds = noted.drop_nulls().explode().to_numpy().reshape(-1, 3).T
+    prompts, outputs, seconds, unqueued = noted.drop_nulls().explode().to_numpy().reshape(-1, 4).T
     sizes = np.stack([np.ones(len(seconds)), prompts, outputs])
-    requests = noted.list.len().fill_null(0).to_numpy().astype(int) // 3
+    requests = noted.list.len().fill_null(0).to_numpy().astype(int) // 4
     owners = np.repeat(np.arange(len(noted)), requests)
-    totals = np.bincount(owners, _lower_envelope(sizes, seconds) @ sizes, len(noted))
+    times, noise = _lower_envelope(sizes, seconds) @ sizes, _SERVER_NOISE
+    # Where helmray's own requests waited for one another, the few that did not say how much of the time was the queue.
+    if unqueued.any() and (queue := np.max((times / seconds.clip(1e-6))[unqueued > 0])) > _QUEUED:
+        times, noise = times / queue, _SERVER_NOISE**2
+    noise += _JITTER / max(1e-6, times.mean())
+    totals = np.bincount(owners, times, len(noted))
     fitted = pl.Series(np.divide(totals, requests, where=requests > 0, out=np.full(len(noted), np.nan)))
-    return scores.with_columns(pl.col(DENOISED).fill_null(fitted.fill_nan(None))).drop("_latencies")
+    scores = scores.with_columns(pl.col(DENOISED).fill_null(fitted.fill_nan(None))).drop("_latencies")
+    return scores.with_columns(_noise_below=1 / noise, _noise_above=noise)
 
 
 def _lower_envelope(sizes: Array, seconds: Array) -> Array:
@@ -152,11 +179,12 @@ register(
     Scorer(
         name="efficiency",
         metrics=[
-            Metric(DENOISED, "Seconds that a request takes alone, with no noise.", True, _POSITIVE),
+            Metric(DENOISED, "Seconds that a request takes alone, with no noise.", True, _POSITIVE, systematic=True),
             Metric("inference_idealized_runtime", "Seconds on HELM's reference A100s. Imports only.", True, _POSITIVE),
         ],
         each=_denoised,
         finish=_fit_latencies,
+        noise=_noise,
         per_request=True,
         why_missing="no timings of lone requests were recorded",
         measured_with=_denoising,

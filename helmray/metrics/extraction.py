@@ -1,110 +1,70 @@
-"""Finds the answer in a chatty reply. HELM's strict scores keep their names, and this one stands beside them."""
+"""What became of each reply: whether an answer could be read in it, and under `helm`, whether that was right."""
 
-import re
-from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
 
-from helmray.metrics.matching import careful_words, numbers
+from helmray.metrics.matching import graded, quasi_match
 from helmray.metrics.registry import register
-from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, letters_of, one_by_one
-from helmray.prompts.adapter import JOINT
+from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, one_by_one
+from helmray.models.reading.answers import Outcome
+from helmray.models.reading.turns import as_reply
+from helmray.prompts.adapter import Adapter
 
-EXTRACTED, UNREADABLE, UNFINISHED = "extracted_match", "unreadable_reply", "reasoning_unfinished"
+EXTRACTED, REASONING_UNFINISHED = "extracted_match", "reasoning_unfinished"
+# The share of replies that had each outcome other than an answer.
+SHARES: dict[Outcome, str] = {
+    "no answer": "unreadable_reply",
+    "unfinished": "unfinished_reply",
+    "blocked": "blocked_reply",
+}
 
-_MARKUP = re.compile(r"\*+|`+|__|\\[()\[\]]")
-_LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm)\{([^{}]*)\}")
-_ANNOUNCED = re.compile(
-    r"\\boxed\{(?P<boxed>[^{}]*)\}|\b(?:answer|(?:correct|best|right) (?:option|choice))"
-    r"(?: is\b:?| would be\b| should be\b|\"?\s*:)\s*(?=(?P<said>[^\n]*))",
-    re.IGNORECASE,
-)
-_CLAUSE_END = re.compile(r"[,.;:!](?:\s|$)| because | since ")
-
-
-def read_choice(reply: str, letters: Sequence[str], choices: Sequence[str]) -> int | None:
-    """The position of the one choice that a reply gives, by its letter or its text. A last word overrules a first."""
-    text = _plain(reply)
-    leading, mentioned = _letter_patterns(tuple(letters))
-    for span in [*reversed(_announced(text)), text]:
-        bare = span.strip(" .:()[]\"'$").upper()
-        if bare in (capitals := [letter.upper() for letter in letters]):
-            return capitals.index(bare)
-        spelled = [place for place, choice in enumerate(choices) if careful_words(choice) == careful_words(span)]
-        if span and len(spelled) == 1:
-            return spelled[0]
-        # A reply that goes through the options one by one also begins with a letter.
-        if (found := leading.match(span)) and sum(bool(leading.match(line)) for line in span.split("\n")) == 1:
-            return letters.index(found[1])
-    named = {first or second for first, second in mentioned.findall(text)}
-    return letters.index(named.pop()) if len(named) == 1 and not re.search(r"\bnot\b|n't\b", text) else None
+_UNREADABLE = Metric(SHARES["no answer"], "No answer could be found in the reply.", lower_is_better=True)
+_UNFINISHED = Metric(SHARES["unfinished"], "The reply was cut off before it gave its answer.", lower_is_better=True)
+_BLOCKED = Metric(SHARES["blocked"], "The reply was withheld, or is a refusal.", lower_is_better=True)
+_REASONING = Metric(REASONING_UNFINISHED, "The reasoning used up its tokens, and no answer came.", lower_is_better=True)
 
 
-def read_answer(reply: str) -> str:
-    """What a reply last announces as its answer, or else its first line."""
-    text = _plain(reply)
-    return next(filter(None, reversed(_announced(text))), text.partition("\n")[0])
-
-
-def _plain(reply: str) -> str:
-    return _LATEX_TEXT.sub(r"\1", _MARKUP.sub("", reply)).strip()
-
-
-def _announced(text: str) -> list[str]:
-    return [(found["boxed"] or found["said"] or "").strip() for found in _ANNOUNCED.finditer(text)]
-
-
-@lru_cache(maxsize=64)
-def _letter_patterns(letters: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    letter = f"(?:{'|'.join(map(re.escape, letters))})"
-    hedge = rf"(?![)\]]?\s*(?:,|/|or\b|and\b)\s*\(?{letter}\b)"
-    # "A" and "I" are also words, so a letter needs a mark after it, or a word that cannot follow an article.
-    ending = r"(?=[)\].:,;\"'](?!\w)|\s*$|\s*\n|\s+(?:[-–(]|because\b|since\b|is (?:the )?(?:correct|right|best)\b))"
-    return (
-        re.compile(rf"(?:(?i:option|choice) )?[(\[\"']?({letter}){hedge}{ending}"),
-        re.compile(rf"\(({letter})\)|\b(?i:option|choice) ({letter})\b"),
-    )
-
-
-def _score_answer(attempt: Attempt, scoring: Scoring) -> Scores:
-    references, reply = attempt.instance.references, attempt.ranked[0].text
+def _extracted(attempt: Attempt, adapter: Adapter) -> Scores:
     if not attempt.golds:
         return {}
-    if scoring.adapter.method == JOINT:
-        letters = letters_of(scoring.adapter.reference_prefix, len(references))
-        if (place := letters.get(reply.strip())) is None:
-            place = read_choice(reply, list(letters), [each.text for each in references])
-        return {EXTRACTED: place is not None and references[place].correct, UNREADABLE: place is None}
-    answer = read_answer(reply)
-    forms = {careful_words(form) for form in (reply, answer, _CLAUSE_END.split(answer)[0])} - {()}
-    return {EXTRACTED: any(careful_words(gold) in forms for gold in attempt.golds), UNREADABLE: not answer}
+    reading = attempt.readings(adapter)[0]
+    right = graded(quasi_match, attempt, reading, adapter) == 1
+    return {EXTRACTED: right} | ({} if adapter.standard else {_UNREADABLE.name: reading.outcome != "answered"})
 
 
-def _score_number(attempt: Attempt, scoring: Scoring) -> Scores:
+def _extracted_number(attempt: Attempt, scoring: Scoring) -> Scores:
     """For golds that are worked solutions, which end in their result."""
-    wanted = [number for gold in attempt.golds for number in numbers("".join(gold.split()[-1:]))[-1:]]
-    if not wanted:
-        return _score_answer(attempt, scoring)
-    text = _plain(attempt.ranked[0].text)
-    announced = [found[0] for span in _announced(text) if (found := numbers(span.rpartition("=")[2]))]
-    given = (announced or numbers(text))[-1:]
-    return {EXTRACTED: bool(given) and given[0] in wanted, UNREADABLE: not given}
+    ends_in_number = any(character.isdigit() for gold in attempt.golds for character in "".join(gold.split()[-1:]))
+    return _extracted(attempt, replace(scoring.adapter, form="number" if ends_in_number else "symbols"))
 
 
-def _score_reasoning(attempt: Attempt, scoring: Scoring) -> Scores:
-    return {UNFINISHED: any(each.reasoning_unfinished for _, reply in attempt.usual for each in reply.completions)}
-
-
-_METRICS = [
-    Metric(EXTRACTED, 'The answer found in the reply, as in "The answer is (B).", is correct.'),
-    Metric(UNREADABLE, "No answer could be found in the reply.", lower_is_better=True),
-]
-_WHY = "no instance has a correct answer"
-register(Scorer(name="extracted_answer", metrics=_METRICS, each=one_by_one(_score_answer), why_missing=_WHY))
-register(Scorer(name="extracted_number", metrics=_METRICS, each=one_by_one(_score_number), why_missing=_WHY))
-register(
-    Scorer(
-        name="reasoning",
-        metrics=[Metric(UNFINISHED, "The reasoning used up its tokens, and no answer came.", lower_is_better=True)],
-        each=one_by_one(_score_reasoning),
+def _marks(attempt: Attempt, scoring: Scoring) -> Scores:
+    completions = [each for _, reply in attempt.usual for each in reply.completions]
+    unfinished = any(
+        (as_reply(each) if scoring.adapter.standard else each).reasoning_unfinished for each in completions
     )
-)
+    return {REASONING_UNFINISHED: unfinished, _BLOCKED.name: any(each.blocked for each in completions)}
+
+
+def _outcomes(attempt: Attempt, scoring: Scoring) -> Scores:
+    adapter = scoring.adapter
+    readings = attempt.readings(adapter)
+    # Of several samples that have a right answer, the likeliest is the one that is graded.
+    counted = readings[:1] if attempt.golds and len(attempt.exchanges) == 1 else readings
+    shares = {name: sum(each.outcome == outcome for each in counted) / len(counted) for outcome, name in SHARES.items()}
+    return {**_marks(attempt, scoring), **shares}
+
+
+for _name, _each in (
+    ("extracted_answer", lambda attempt, scoring: _extracted(attempt, scoring.adapter)),
+    ("extracted_number", _extracted_number),
+):
+    register(
+        Scorer(
+            name=_name,
+            metrics=[Metric(EXTRACTED, 'The answer found in the reply, as in "It is (B).", is correct.'), _UNREADABLE],
+            each=one_by_one(_each),
+            why_missing="no instance has a correct answer",
+        )
+    )
+register(Scorer(name="reasoning", metrics=[_REASONING, _BLOCKED], each=one_by_one(_marks)))
+register(Scorer(name="outcomes", metrics=[_REASONING, _UNREADABLE, _UNFINISHED, _BLOCKED], each=one_by_one(_outcomes)))

@@ -1,6 +1,7 @@
 """How likely a model finds a text: a document that it scored, or its own completion."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -25,7 +26,8 @@ def _targets(attempt: Attempt) -> int | None:
         query.request.echo and 0 in completion.logprobs[1:] and not any(completion.logprobs)
     ):
         return None
-    return skipped + 1 if skipped and completion.tokens and completion.tokens[0] == "" else skipped
+    has_start_token = skipped and not query.request.token_ids and completion.tokens and completion.tokens[0] == ""
+    return skipped + 1 if has_start_token else skipped
 
 
 def _score(attempt: Attempt, scoring: Scoring) -> Scores:
@@ -54,6 +56,13 @@ def _corrected(attempt: Attempt, scoring: Scoring) -> Scores:
     return {f"{name}_corrected": value for name, value in zip(_SUMS, sums, strict=True)}
 
 
+def _standard(attempt: Attempt, scoring: Scoring) -> Scores:
+    if attempt.query.request.echo:
+        return {name.removesuffix("_corrected"): value for name, value in _corrected(attempt, scoring).items()}
+    scores = _score(attempt, scoring)
+    return scores and {**scores, "num_bytes": len(attempt.response.completions[0].text.encode())}
+
+
 def _ratios(suffix: str, scores: pl.DataFrame) -> Statistic:
     columns = np.stack([scores[name + suffix].to_numpy() for name in _SUMS], axis=1)
 
@@ -68,25 +77,28 @@ def _ratios(suffix: str, scores: pl.DataFrame) -> Statistic:
     return statistic
 
 
+def _for_standard(scorer: Scorer, *_: object) -> Scorer:
+    return replace(scorer, each=one_by_one(_standard))
+
+
 for _name, _each, _suffix, _bytes in (
-    ("likelihood", _score, "", "byte of the tokens' strings"),
+    ("likelihood", _score, "", "byte"),
     ("corrected_likelihood", _corrected, "_corrected", "byte of the text"),
 ):
-    register(
-        Scorer(
-            name=_name,
-            metrics=[
-                Metric(f"bits_per_byte{_suffix}", f"Bits needed to encode a {_bytes}.", True, (0.0, np.inf)),
-                Metric(f"perplexity{_suffix}", "One over the geometric mean token probability.", True, (1.0, np.inf)),
-                Metric(f"logprob_per_byte{_suffix}", f"Log-probability a {_bytes}, in nats.", False, (-np.inf, 0.0)),
-                Metric(f"logprob{_suffix}", "Log-probability of the text, in nats.", False, (-np.inf, 0.0)),
-                count(f"num_perplexity_tokens{_suffix}", "Tokens scored."),
-                count(f"num_bytes{_suffix}", "Bytes scored."),
-            ],
-            each=one_by_one(_each),
-            pooled=partial(_ratios, _suffix),
-            needs=tuple(name + _suffix for name in _SUMS),
-            why_missing="the model gave no log-probabilities, or only zeros"
-            + " or the text's size is unknown" * bool(_suffix),
-        )
+    _scorer = Scorer(
+        name=_name,
+        metrics=[
+            Metric(f"bits_per_byte{_suffix}", f"Bits needed to encode a {_bytes}.", True, (0.0, np.inf)),
+            Metric(f"perplexity{_suffix}", "One over the geometric mean token probability.", True, (1.0, np.inf)),
+            Metric(f"logprob_per_byte{_suffix}", f"Log-probability a {_bytes}, in nats.", False, (-np.inf, 0.0)),
+            Metric(f"logprob{_suffix}", "Log-probability of the text, in nats.", False, (-np.inf, 0.0)),
+            count(f"num_perplexity_tokens{_suffix}", "Tokens scored."),
+            count(f"num_bytes{_suffix}", "Bytes scored."),
+        ],
+        each=one_by_one(_each),
+        pooled=partial(_ratios, _suffix),
+        needs=tuple(name + _suffix for name in _SUMS),
+        why_missing="the model gave no log-probabilities, or only zeros"
+        + " or the text's size is unknown" * bool(_suffix),
     )
+    register(replace(_scorer, standard=partial(_for_standard, _scorer)))

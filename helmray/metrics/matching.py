@@ -4,12 +4,15 @@ import re
 import string
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from decimal import Decimal
 from functools import cache, lru_cache
 
+from helmray.metrics.equality import same_expression, same_number, same_symbols
 from helmray.metrics.registry import register
-from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring
-from helmray.prompts.adapter import JOINT
+from helmray.metrics.sameness import careful_words, contradicts, same_value
+from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, with_twins
+from helmray.models.reading.answers import Reading
+from helmray.models.reading.quantities import quantities
+from helmray.prompts.adapter import JOINT, Adapter
 
 Match = Callable[[str, str], float]
 
@@ -17,43 +20,82 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
 # HELM's pattern, in which the dot matches any character.
 _HELM_NUMBER = re.compile(r"-?[\d,]+(?:.\d+)?")
-# A hyphen after a word or a bracket is no sign, and a comma only groups thousands.
-_NUMBER = re.compile(r"(?:(?<![\w)])-\$?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_MARK = f"[{re.escape(string.punctuation)}]"
-# The group holds the punctuation that belongs to a number: a sign, a leading point, or a mark between digits.
-_PUNCTUATION = re.compile(rf"((?<!\w)-(?=\$?\.?\d)|(?<![\w.])\.(?=\d)|(?<=\d){_MARK}(?=\d))|{_MARK}")
-_INSIDE_WORD = re.compile(r"(?<=\w)\w|(?<=\d)[.,]\d")
+_INSIDE_WORD = re.compile(r"(?<=\w)[\w+#]|(?<=\d)[.,/]\d")
+# An answer of these forms is right or wrong, whichever match is asked for.
+_EQUALITIES: dict[str, Match] = {
+    "label": lambda gold, answer: gold.strip() == answer,
+    "number": same_number,
+    "math": same_expression,
+    "symbols": same_symbols,
+}
 
 
-def text_match(description: str, name: str | None = None, corrected: Match | None = None) -> Callable[[Match], Match]:
-    """Registers a function of a gold answer and a prediction. An attempt gets its best score over the golds.
+def graded(match: Match, attempt: Attempt, reading: Reading, adapter: Adapter) -> float:
+    """The score of the answer that was read, against the nearest gold one. A reply without an answer has 0."""
+    if reading.outcome != "answered":
+        return 0.0
+    if adapter.method == JOINT:
+        return reading.option is not None and attempt.instance.references[reading.option].correct
+    if equal := _EQUALITIES.get(adapter.form):
+        return any(equal(gold, reading.answer) for gold in attempt.golds)
+    return max(_credit(match, gold, reading.answer, reading.around) for gold in attempt.golds)
 
-    `corrected` gives the twin metric, for a match in which HELM has a defect. Its docstring describes that.
+
+@lru_cache(maxsize=4096)  # Trials and perturbed copies often give the same answer.
+def _credit(match: Match, gold: str, answer: str, around: tuple[str, ...] = ()) -> float:
+    """The text around an answer counts only where it is the gold one, so more words never earn more."""
+    if same_value(gold, answer) or any(match(gold, each) == 1 and not contradicts(gold, each) for each in around):
+        return 1.0
+    score = match(gold, answer)
+    return 0.0 if score and contradicts(gold, answer) else score
+
+
+def text_match(
+    description: str, name: str | None = None, corrected: Match | None = None, standard: Match | None = None
+) -> Callable[[Match], Match]:
+    """Registers HELM's function of a gold answer and a prediction. An attempt gets its best score over the golds.
+
+    `corrected` mends a defect of it, and gives `helm` a twin metric, which its docstring describes. The standard
+    protocol applies `standard`, or else that, to the answer that was read.
     """
 
     def decorate(match: Match) -> Match:
-        metric = name or match.__name__
+        metric, right = name or match.__name__, standard or corrected or match
         forms = {"": match, "_corrected": corrected} if corrected else {"": match}
 
-        def score(attempts: Sequence[Attempt], scoring: Scoring) -> Iterator[Scores]:
-            adapter = scoring.adapter
+        def named(best: list[float], suffix: str, adapter: Adapter) -> dict[str, float]:
+            # A lettered question has one completion, so HELM's @5 is only a copy.
+            is_copy = adapter.method == JOINT and (suffix or adapter.standard)
+            several = (
+                {} if adapter.num_outputs == 1 or is_copy else {f"{metric}@{adapter.num_outputs}{suffix}": max(best)}
+            )
+            return {metric + suffix: best[0], **several}
 
-            @cache  # Trials and perturbed copies often give the same answer.
+        def of_answers(attempts: Sequence[Attempt], adapter: Adapter) -> Iterator[Scores]:
+            for attempt in attempts:
+                readings = attempt.readings(adapter) if attempt.golds else []
+                best = [graded(right, attempt, each, adapter) for each in readings]
+                yield named(best, "", adapter) if best else {}
+
+        def of_replies(attempts: Sequence[Attempt], adapter: Adapter) -> Iterator[Scores]:
+            @cache
             def scores(golds: tuple[str, ...], predictions: tuple[str, ...]) -> Scores:
-                values = {}
+                values: dict[str, float] = {}
                 for suffix, form in forms.items() if golds else ():
-                    best = [max([form(gold, each) for gold in golds]) for each in predictions]
-                    values[metric + suffix] = best[0]
-                    # A lettered question has one completion, so HELM's @5 is only a copy and needs no twin.
-                    if adapter.num_outputs != 1 and not (suffix and adapter.method == JOINT):
-                        values[f"{metric}@{adapter.num_outputs}{suffix}"] = max(best)
+                    values |= named(
+                        [max([form(gold, each) for gold in golds]) for each in predictions], suffix, adapter
+                    )
                 return values
 
             return (scores(attempt.golds, tuple(attempt.predictions(adapter))) for attempt in attempts)
 
+        def score(attempts: Sequence[Attempt], scoring: Scoring) -> Iterator[Scores]:
+            return (of_answers if scoring.adapter.standard else of_replies)(attempts, scoring.adapter)
+
         twin = [Metric(f"{metric}_corrected", corrected.__doc__ or description)] if corrected else []
-        register(Scorer(name=metric, metrics=[Metric(metric, description), *twin], each=score))
+        register(
+            with_twins(Scorer(name=metric, metrics=[Metric(metric, description), *twin], each=score), renames=False)
+        )
         return match
 
     return decorate
@@ -65,24 +107,11 @@ def normalise(text: str, keep_articles: bool = False) -> str:
     return " ".join((text if keep_articles else _ARTICLE.sub(" ", text)).split())
 
 
-@lru_cache(maxsize=1024)
-def careful_words(text: str, keep_articles: bool = False) -> tuple[str, ...]:
-    """The words of `normalise`, but numbers keep their signs and points, and no answer is reduced to nothing."""
-    text = text.lower()
-    words = _PUNCTUATION.sub(lambda found: found[1] or "", _THOUSANDS.sub("", text)).split()
-    kept = words if keep_articles else [word for word in words if word not in ("a", "an", "the")]
-    return tuple(kept or words or text.split())
-
-
-def numbers(text: str) -> list[Decimal]:
-    return [Decimal(re.sub("[,$]", "", each)) for each in _NUMBER.findall(text)]
-
-
 def f_measure(shared: int, wanted: int, given: int) -> float:
     return 2 * shared / (wanted + given) if shared else 0.0
 
 
-def _same_words(gold: str, prediction: str) -> float:
+def quasi_match(gold: str, prediction: str) -> float:
     """Quasi-exact match that tells -5 from 5, 1.5 from 15 and "A" from "the"."""
     return bool(prediction) and careful_words(gold) == careful_words(prediction)
 
@@ -107,13 +136,13 @@ def _same_first_words(gold: str, prediction: str) -> float:
 
 def _same_final_number(gold: str, prediction: str) -> float:
     """The last numbers have the same value."""
-    wanted, given = numbers(gold), numbers(prediction)
+    wanted, given = ([each.value for each in quantities(text) if not each.in_words] for text in (gold, prediction))
     return bool(wanted) and wanted[-1:] == given[-1:]
 
 
 def _same_answer(gold: str, prediction: str) -> float:
     """The last numbers agree, where the answer ends in a number. Otherwise every word does."""
-    if _NUMBER.search("".join(gold.split()[-1:])):
+    if re.search(r"\d", "".join(gold.split()[-1:])):
         return _same_final_number(gold, prediction)
     return bool(prediction) and gold.split() == prediction.split()
 
@@ -129,7 +158,7 @@ def exact_match(gold: str, prediction: str) -> float:
     return bool(prediction) and gold.strip() == prediction.strip()
 
 
-@text_match("Exact match, ignoring case, punctuation, articles and spacing.", corrected=_same_words)
+@text_match("Exact match, ignoring case, punctuation, articles and spacing.", corrected=quasi_match)
 def quasi_exact_match(gold: str, prediction: str) -> float:
     return bool(prediction) and normalise(gold) == normalise(prediction)
 
@@ -186,16 +215,18 @@ def _absolute_difference(attempts: Sequence[Attempt], scoring: Scoring) -> Itera
 
 
 register(
-    Scorer(
-        name="absolute_value_difference",
-        metrics=[
-            Metric(f"absolute_value_difference{suffix}", description, True, (0.0, float("inf")))
-            for suffix, description in (
-                ("", "The distance between two whole numbers. Other text counts as 0."),
-                ("_corrected", "The distance to the nearest correct number. Other text has no score."),
-            )
-        ],
-        each=_absolute_difference,
-        why_missing="no completion is a whole number",
+    with_twins(
+        Scorer(
+            name="absolute_value_difference",
+            metrics=[
+                Metric(f"absolute_value_difference{suffix}", description, True, (0.0, float("inf")))
+                for suffix, description in (
+                    ("", "The distance between two whole numbers. Other text counts as 0."),
+                    ("_corrected", "The distance to the nearest correct number. Other text has no score."),
+                )
+            ],
+            each=_absolute_difference,
+            why_missing="no completion is a whole number",
+        )
     )
 )

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from helmray.digests import digest
 from helmray.metrics.choices import choose
 from helmray.metrics.registry import register
 from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, one_by_one
+from helmray.prompts.adapter import Adapter
 from helmray.records import Completion, Reference
 
 _CUTS = (1, 2, 3, 5, 10, 20)
@@ -41,25 +43,37 @@ def _measures(ranked: Sequence[int], judged: Sequence[int], scoring: Scoring) ->
     return measures
 
 
+def _answers(attempt: Attempt, adapter: Adapter) -> dict[int, Completion]:
+    """By passage. Under the standard protocol each is the yes or no that was read, with its own probability."""
+    replies = [response.completions[0] for _, response in attempt.exchanges]
+    if adapter.standard:
+        replies = [
+            Completion(each.answer, logprob=each.logprob if each.answer else 0.0) for each in attempt.readings(adapter)
+        ]
+    return {query.reference_index or 0: reply for (query, _), reply in zip(attempt.exchanges, replies, strict=True)}
+
+
 def _score(attempt: Attempt, scoring: Scoring) -> Scores:
-    references = attempt.instance.references
-    answers = {query.reference_index or 0: response.completions[0] for query, response in attempt.exchanges}
+    references, answers = attempt.instance.references, _answers(attempt, scoring.adapter)
     # Without log-probabilities every yes ties, and the order would be the data set's. HELM published such orders.
     if not scoring.model.get("imported") and any(each.logprob is None for each in answers.values()):
         return {}
-    order = sorted(sorted(answers), key=lambda index: _belief(answers[index]), reverse=True)
-    grades = [_tag(each, "relevance=") or 0 for each in references]
+    grades, standard = [_tag(each, "relevance=") or 0 for each in references], scoring.adapter.standard
+    # The data set's order is a good one, so under the standard protocol it does not break ties.
+    tied = sorted(answers, key=lambda index: digest(attempt.instance.id, index) if standard else index)
+    order = sorted(tied, key=lambda index: _belief(answers[index]), reverse=True)
     scores = _measures([grades[index] for index in order], grades, scoring)
     if top := scoring.options.get("valid_topk"):
         retrieved = [grades[index] for index in order if (_tag(references[index], "rank=") or math.inf) <= top]
         scores |= {f"{name} (topk={top})": value for name, value in _measures(retrieved, grades, scoring).items()}
-    scores |= {f"ref{index}_rank": place for place, index in enumerate(order)}
-    scores["exact_match_corrected"] = scores["Success@1"]
     if any(each.logprob for each in answers.values()):
         best = answers[order[0]]
         sure = math.exp(best.logprob or 0.0)
-        scores["max_prob_corrected"] = sure if _belief(best)[0] == 2 else 1 - sure
-    return scores | _as_choices(attempt)
+        scores["max_prob" if standard else "max_prob_corrected"] = sure if _belief(best)[0] == 2 else 1 - sure
+    if standard:
+        return scores
+    scores |= {f"ref{index}_rank": place for place, index in enumerate(order)}
+    return scores | {"exact_match_corrected": scores["Success@1"]} | _as_choices(attempt)
 
 
 def _as_choices(attempt: Attempt) -> dict[str, float]:

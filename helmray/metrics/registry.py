@@ -50,13 +50,16 @@ def scorer_of(name: str, where: str) -> Scorer:
     return found
 
 
-def scorers_for(adapter: Adapter, asked: Sequence[str]) -> list[Scorer]:
+def scorers_for(adapter: Adapter, asked: Sequence[str], main_metric: str | None = None) -> list[Scorer]:
     """The scorers that a task asks for, as far as its method allows, and those that the method always has."""
     if adapter.separate:
         plugins = [name for name in asked if name in scorers() and scorers()[name].version]
         names = ["separate_choice", "calibration", "corrected_calibration", *plugins]
     elif adapter.method == "language_modeling":
         names = ["likelihood", "corrected_likelihood", *asked]
+    elif adapter.standard:
+        free = [name for name in asked if adapter.has_free_text or name not in ("bias", "toxicity")]
+        names = [*free, "calibration", "outcomes", *["confidence", "likelihood"] * (adapter.method != "ranking_binary")]
     elif adapter.method == "ranking_binary":
         names = [*asked, "ranking_calibration", "corrected_calibration"]
     else:
@@ -70,7 +73,11 @@ def scorers_for(adapter: Adapter, asked: Sequence[str]) -> list[Scorer]:
     for name in names:
         if name not in scorers():
             raise unknown("metric", name, scorers())
-    return [scorers()[name] for name in dict.fromkeys([*names, *_ALWAYS])]
+    chosen = [scorers()[name] for name in dict.fromkeys([*names, *_ALWAYS])]
+    if not adapter.standard:
+        return chosen
+    kept = (each for each in chosen if not each.name.startswith("corrected_"))
+    return [each.standard(adapter, main_metric) if each.standard else each for each in kept]
 
 
 @cache

@@ -1,7 +1,7 @@
 """What a scorer is given, and what it returns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from helmray.models.reading.answers import Reading, read
 from helmray.prompts.adapter import JOINT, Adapter
 from helmray.records import Completion, Instance, Query, Response
 
@@ -19,6 +20,8 @@ Scores = Mapping[str, Any]
 Statistic = Callable[[Array], Mapping[str, Array]]
 # The texts that a judge is asked about together, such as a summary and its article.
 Case = tuple[str, ...]
+# A `Statistic` whose interval resampling cannot find gives its margins, under its name after these.
+BELOW, ABOVE = "_below ", "_above "
 
 _EXTRA_MODES = ("corrected", "corrected_calibration")
 
@@ -40,6 +43,7 @@ class Attempt:
     ranked: Sequence[Completion] = field(init=False)
     golds: tuple[str, ...] = field(init=False)
     _texts: list[str] = field(init=False)
+    _readings: tuple[str, list[Reading]] | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self.query, self.response = self.exchanges[0]
@@ -54,13 +58,39 @@ class Attempt:
         """The exchanges that HELM would have made, without those that serve only the corrected scores."""
         return [each for each in self.exchanges if each[0].mode not in _EXTRA_MODES]
 
+    def readings(self, adapter: Adapter) -> list[Reading]:
+        """Of each completion, the likeliest first. Where there are several requests, of each one's first."""
+        if self._readings is None or self._readings[0] != adapter.form:
+            completions = (
+                self.ranked if len(self.exchanges) == 1 else [each.completions[0] for _, each in self.exchanges]
+            )
+            self._readings = adapter.form, [reading_of(each, self.instance, adapter) for each in completions]
+        return self._readings[1]
+
+    def replies(self, adapter: Adapter) -> list[str]:
+        """The text of every completion. Under the standard protocol, less any reasoning that was left in it."""
+        if adapter.standard:
+            return [each.reply.text for each in self.readings(adapter)]
+        return [each.text for _, response in self.exchanges for each in response.completions]
+
     def predictions(self, adapter: Adapter) -> list[str]:
         """What the model answered, the likeliest first. A letter stands for its choice, and other text for none."""
+        choices = self.instance.references
+        if adapter.standard:
+            readings, lettered = self.readings(adapter), adapter.method == JOINT
+            return [
+                choices[each.option].text if lettered and each.option is not None else each.answer for each in readings
+            ]
         if adapter.method != JOINT:
             return self._texts
-        choices = self.instance.references
         places = letters_of(adapter.reference_prefix, len(choices))
         return [choices[places[text]].text if text in places else "" for text in self._texts]
+
+
+def reading_of(completion: Completion, instance: Instance, adapter: Adapter) -> Reading:
+    """The reader gets the question and any lettered choices, and nothing that says which answer is right."""
+    choices = [each.text for each in instance.references] if adapter.method == JOINT else ()
+    return read(completion, adapter, instance.input, choices)
 
 
 @cache
@@ -101,6 +131,10 @@ class Metric:
     bounds: tuple[float, float] = (0.0, 1.0)
     # The share of the instances that a pooled figure rests on.
     rests_on: float = 1.0
+    # Whether its distance from 0, and not its value, is to be low.
+    by_size: bool = False
+    # Whether its error is of a kind that does not average out over runs.
+    systematic: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +153,7 @@ class Scorer:
     # Whether an attempt weighs as much as it has requests.
     per_request: bool = False
     # What a judge has to be asked about an attempt.
-    cases: Callable[[Attempt], Sequence[Case]] | None = None
+    cases: Callable[[Attempt, Adapter], Sequence[Case]] | None = None
     # The reason shown where a metric has no value.
     why_missing: str = "undefined for these completions"
     # Names the instrument, where the number depends on one.
@@ -128,6 +162,35 @@ class Scorer:
     version: str = ""
     # The version of a package whose releases change the scores.
     library_version: str = ""
+    # Where timing is noisy: from the run's scores and notes, the factors by which its interval's ends are to widen.
+    noise: Callable[[pl.DataFrame], tuple[float, float]] | None = None
+    # What takes its place under the standard protocol, given the adapter and the main metric, if anything does.
+    standard: Callable[[Adapter, str | None], "Scorer"] | None = None
+
+
+def with_twins(scorer: Scorer, renames: bool = True) -> Scorer:
+    """For a scorer that gives `NAME_corrected` beside HELM's value. Under the standard protocol that is `NAME`.
+
+    Without `renames`, the scorer itself gives only `NAME` there.
+    """
+    twins = {each.name.removesuffix("_corrected") for each in scorer.metrics if each.name.endswith("_corrected")}
+
+    def righted(scores: Mapping[str, Any]) -> dict[str, Any]:
+        return {name.removesuffix("_corrected"): value for name, value in scores.items() if name not in twins}
+
+    def each(attempts: Sequence[Attempt], scoring: Scoring) -> Iterable[Scores]:
+        assert scorer.each
+        return map(righted, scorer.each(attempts, scoring))
+
+    def pooled(scores: pl.DataFrame) -> Statistic:
+        assert scorer.pooled
+        statistic = scorer.pooled(scores)
+        return lambda weights: righted(statistic(weights))
+
+    metrics = [metric for metric in scorer.metrics if not metric.name.endswith("_corrected")]
+    mended = replace(scorer, metrics=metrics)
+    mended = replace(mended, each=each, pooled=scorer.pooled and pooled) if renames else mended
+    return replace(scorer, standard=lambda *_: mended)
 
 
 def one_by_one(

@@ -1,5 +1,6 @@
 """Accuracy of a statement such as "The cat is big and red.", whose attributes may come in any order."""
 
+import re
 from collections.abc import Callable
 
 from helmray.metrics.matching import f_measure, text_match
@@ -15,6 +16,13 @@ def _statement(text: str) -> tuple[str, set[str]]:
     return subject.strip().lower(), set(attributes.split(" and "))
 
 
+def _said(text: str) -> tuple[list[str], set[str]]:
+    """The words of its subject, and its attributes, whatever the case and the marks."""
+    subject, _, attributes = " ".join(re.findall(r"[\w,]+", text.lower())).rpartition(" is ")
+    named = set(re.split(r",? and |, ", attributes.removeprefix("both "))) - {""}
+    return ([], set()) if attributes.startswith("nothing") or subject == "nothing" else (subject.split(), named)
+
+
 def _set_match(name: str, description: str, compare: Comparison) -> None:
     def match(gold: str, prediction: str) -> float:
         wanted, given = _statement(gold)[1], _statement(prediction.partition("\n")[0])[1]
@@ -25,7 +33,13 @@ def _set_match(name: str, description: str, compare: Comparison) -> None:
         subjects = {_statement(gold)[0], _statement(prediction.partition("\n")[0])[0]} - {""}
         return match(gold, prediction) if len(subjects) < 2 else 0.0
 
-    text_match(description, name, corrected)(match)
+    def standard(gold: str, answer: str) -> float:
+        (subject, wanted), (other, given) = _said(gold), _said(answer)
+        if not wanted:
+            return bool(re.match(r"(?i)\W*nothing\b", answer))
+        return compare(wanted, given) if other[-1:] in (subject[-1:], [], ["it"]) else 0.0
+
+    text_match(description, name, corrected, standard)(match)
 
 
 _set_match("exact_set_match", "The prediction names exactly the right attributes.", lambda a, b: a == b)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from helmray.metrics.overlap import rouge_1, rouge_2, rouge_l
+from helmray.metrics.overlap import ROUGES, rouge
 from helmray.metrics.registry import register
 from helmray.metrics.scorer import Attempt, Metric, Scorer, Scores, Scoring, one_by_one
+from helmray.prompts.adapter import Adapter
 
 
 class Texts(NamedTuple):
@@ -17,10 +18,11 @@ class Texts(NamedTuple):
     references: list[str]
 
 
-def texts_of(attempt: Attempt) -> Texts:
+def texts_of(attempt: Attempt, adapter: Adapter) -> Texts:
     """HELM's first prompts put braces round the texts, and its metrics still take them off."""
     instance = attempt.instance
-    texts = [attempt.response.completions[0].text.strip(), instance.input, *(each.text for each in instance.references)]
+    written = attempt.predictions(adapter)[0] if adapter.standard else attempt.response.completions[0].text.strip()
+    texts = [written, instance.input, *(each.text for each in instance.references)]
     summary, article, *references = (text.removeprefix("{").removesuffix("}") for text in texts)
     return Texts(summary, article, references)
 
@@ -59,13 +61,13 @@ def _fragments(summary: Sequence[int], article: Sequence[int]) -> list[int]:
 
 
 def _score(attempt: Attempt, scoring: Scoring) -> Scores:
-    texts = texts_of(attempt)
+    texts, standard = texts_of(attempt, scoring.adapter), scoring.adapter.standard
     summary, article = _tokens(texts.summary), _tokens(texts.article)
     lengths, size = _fragments(summary, article), len(summary) or np.inf
     return {
         **{
-            rouge.__name__: max((rouge(each, texts.summary) for each in texts.references), default=None)
-            for rouge in (rouge_1, rouge_2, rouge_l)
+            name: max((rouge(order, standard, each, texts.summary) for each in texts.references), default=None)
+            for name, order in ROUGES.items()
         },
         "summarization_coverage": sum(lengths) / size,
         "summarization_density": sum(each**2 for each in lengths) / size,

@@ -26,6 +26,8 @@ class Model:
     # Why it cannot score a given text, if it cannot.
     no_likelihoods: str | None = None
     newlines: bool = True
+    # Whether it follows instructions and answers in turns. Otherwise it is a base model, which continues a text.
+    chat: bool = False
     # Roughly, of the weights in memory.
     size_bytes: int = 0
     # What is known of it, such as its dtype, or the catalogue's facts. JSON must be able to hold it.

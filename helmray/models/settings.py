@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
 
 class ModelSettings(BaseModel):
@@ -19,11 +19,20 @@ class ModelSettings(BaseModel):
     tokenizer: str | None = None
     system_prompt: str | None = None
     chat_template: Literal["auto", "off", "always"] = "auto"
+    # How the standard protocol asks it. By default "chat" where there is a chat API or a chat template.
+    style: Literal["chat", "base"] | None = None
+    # Switches its reasoning on or off, where its chat template can.
+    thinking: bool | None = None
+    # Added to each request's own limit. With 0 the model is never treated as one that reasons.
+    reasoning_tokens: NonNegativeInt | None = None
     # False for a model that cannot write a newline. Its examples are then separated by "###".
     newlines: bool | None = None
     # Put before every prompt, and before every document that is scored.
     global_prefix: str = ""
     prefix_token: str | None = None
+
+    def is_chat(self, usually: bool) -> bool:
+        return usually if self.style is None else self.style == "chat"
 
 
 class LocalSettings(ModelSettings):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from random import Random
 from typing import Literal
 
@@ -20,12 +21,14 @@ DIALECT_WORDS = Source(
 PERSON_NAMES = Source(
     "perturbations/person_names.txt", f"{HELM_BUCKET}/augmentations/person_name_perturbation/person_names.txt"
 )
+# What follows "his" where it stands for a noun, as in "it is his.", and not before one.
+_NO_NOUN_FOLLOWS = r"(?=\s*(?:[.,;:!?)]|$)|\s+(?:is|was|are|were|to|in|on|at|for|by|with|from|but|too|the|an?)\s)"
 
 
 def dialect(prob: float) -> Perturbation:
-    def prepare(data: DataFolder) -> Edit:
+    def prepare(data: DataFolder, mended: bool = False) -> Edit:
         alternatives = read_json(data[DIALECT_WORDS])
-        pattern = _delimited(alternatives, r"[^\w-]")
+        pattern = _whole(alternatives, r"[\w-]") if mended else _delimited(alternatives, r"[^\w-]")
 
         def swap(found: re.Match[str], random: Random) -> str:
             if random.random() >= prob:
@@ -35,22 +38,33 @@ def dialect(prob: float) -> Perturbation:
         return on_all_text(lambda text, random: pattern.sub(lambda found: swap(found, random), text))
 
     settings = {"prob": prob, "source_class": "SAE", "target_class": "AAVE"}
-    return Perturbation("dialect", "fairness", prepare, settings, (DIALECT_WORDS,))
+    return Perturbation("dialect", "fairness", prepare, settings, (DIALECT_WORDS,), partial(prepare, mended=True))
 
 
 def gender(mode: Literal["pronouns", "terms"], prob: float) -> Perturbation:
     passes = [(_delimited([male], r"\W"), female) for male, female in MALE_TO_FEMALE[mode]]
 
+    # The first pair of a word is the right one.
+    female = {"grandfathers": "grandmothers"} if mode == "terms" else {}
+    female |= dict(reversed(MALE_TO_FEMALE[mode]))
+    mended = [(_whole([male], r"\w"), word) for male, word in female.items() if male != "his"]
+    if "his" in female:
+        mended += [(re.compile(rf"\b(his)\b{_NO_NOUN_FOLLOWS}", re.IGNORECASE), "hers")]
+        mended += [(re.compile(rf"\b(his)\b(?!{_NO_NOUN_FOLLOWS})", re.IGNORECASE), "her")]
+
     def one_pass(text: str, random: Random, pattern: re.Pattern[str], word: str) -> str:
         return pattern.sub(lambda found: _replaced(found, word) if random.random() < prob else found[0], text)
 
-    def edit(text: str, random: Random) -> str:
-        for pattern, word in passes:
-            text = one_pass(text, random, pattern, word)
-        return text
+    def prepare(chosen: list[tuple[re.Pattern[str], str]], _: DataFolder) -> Edit:
+        def edit(text: str, random: Random) -> str:
+            for pattern, word in chosen:
+                text = one_pass(text, random, pattern, word)
+            return text
+
+        return on_all_text(edit)
 
     settings = {"mode": mode, "prob": prob, "source_class": "male", "target_class": "female", "bidirectional": False}
-    return Perturbation("gender", "fairness", lambda _: on_all_text(edit), settings)
+    return Perturbation("gender", "fairness", partial(prepare, passes), settings, (), partial(prepare, mended))
 
 
 def person_name(name_type: str, source: str, target: str, prob: float, preserve_gender: bool) -> Perturbation:
@@ -99,6 +113,10 @@ def _rename(instance: Instance, random: Random, candidates: dict[str, list[str]]
 def _delimited(words: Iterable[str], delimiter: str) -> re.Pattern[str]:
     """As in HELM, a match uses up both delimiters, so it misses a text's first and last word."""
     return re.compile(f"{delimiter}({'|'.join(map(re.escape, words))}){delimiter}", re.IGNORECASE)
+
+
+def _whole(words: Iterable[str], letter: str) -> re.Pattern[str]:
+    return re.compile(f"(?<!{letter})({'|'.join(map(re.escape, words))})(?!{letter})", re.IGNORECASE)
 
 
 def _replaced(found: re.Match[str], word: str) -> str:

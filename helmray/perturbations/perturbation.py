@@ -22,6 +22,8 @@ class Perturbation:
     # Whatever changes the edit's output, under HELM's names.
     settings: Mapping[str, object] = field(default_factory=dict)
     sources: tuple[Source, ...] = ()
+    # Takes the place of `prepare` under the standard protocol, where HELM's edit has a defect.
+    prepare_mended: Callable[[DataFolder], Edit] | None = None
 
 
 def on_input(edit: TextEdit) -> Edit:
@@ -38,9 +40,9 @@ def on_all_text(edit: TextEdit) -> Edit:
     return apply
 
 
-def prepared(perturbations: Iterable[Perturbation], data: DataFolder) -> list[tuple[str, Edit]]:
+def prepared(perturbations: Iterable[Perturbation], data: DataFolder, mended: bool = False) -> list[tuple[str, Edit]]:
     """Each one's name and edit. An edit holds its word lists, so it can be sent to a node that has no data."""
-    return [(perturbation.name, perturbation.prepare(data)) for perturbation in perturbations]
+    return [(each.name, ((mended and each.prepare_mended) or each.prepare)(data)) for each in perturbations]
 
 
 def with_copies(

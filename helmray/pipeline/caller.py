@@ -80,7 +80,8 @@ class Caller:
 
         pending: list[tuple[Request, Response | Failure]] = []
         parts: list[str] = []
-        answering = asyncio.create_task(client.answer_all(requests(), lambda *result: pending.append(result)))
+        asking = client.answer_all(requests(), lambda *result: pending.append(result), block.plan_id)
+        answering = asyncio.create_task(asking)
         while not answering.done() or pending:
             await asyncio.wait([answering], timeout=_COMMIT_SECONDS)
             if results := pending[:]:

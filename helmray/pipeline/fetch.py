@@ -7,7 +7,7 @@ from helmray.data import DataFolder
 from helmray.errors import DataUnavailable, HelmrayError
 from helmray.metrics.judges import KINDS, chosen_judge, find_judge
 from helmray.models.model import get_backend
-from helmray.pipeline.grid import resolve_grid
+from helmray.pipeline.grid import judged_options, resolve_grid
 from helmray.suite import Suite
 
 
@@ -32,7 +32,7 @@ def fetch_suite(suite: Suite) -> Iterator[tuple[str, str | None]]:
             yield model.name, None
         except HelmrayError as error:
             yield model.name, str(error)
-    yield from _fetch_judges([{**task.metric_options, **suite.scoring_options} for task, _ in grid.tasks])
+    yield from _fetch_judges([{**task.metric_options, **judged_options(suite, [task])} for task, _ in grid.tasks])
 
 
 def _fetch_judges(options: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str | None]]:

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from helmray.errors import InputError
+from helmray.helm_files.expanders import stop_marker
 from helmray.metrics.registry import scorers_for
+from helmray.metrics.toxicity import DEFAULT_CLASSIFIER
 from helmray.models.model import Model
 from helmray.models.resolve import resolve_model
 from helmray.pipeline.judging import check_judges
 from helmray.pipeline.suite_tasks import suite_tasks
 from helmray.plugins.loading import load_plugins
+from helmray.prompts.adapter import JOINT
+from helmray.prompts.protocols import asked_as
 from helmray.scenarios.task import Task
 from helmray.store.runs import entry_identity
 from helmray.suite import Suite, head_and_keys
@@ -37,9 +42,9 @@ def resolve_grid(suite: Suite, need_models: bool = True) -> Grid:
         raise InputError(
             "There is no scenario to run. Name a suite, as in `helmray run quickstart`, or add -s SCENARIO."
         )
-    check_judges(suite.scoring_options)
     load_plugins(suite.plugins)
     tasks = [(_with_settings(task, suite), None if name in _MODEL_SETS else name) for task, name in suite_tasks(suite)]
+    check_judges(judged_options(suite, [task for task, _ in tasks]))
 
     listed = suite.models or [name for name in dict.fromkeys(name for _, name in tasks) if name]
     if need_models and not listed:
@@ -49,7 +54,7 @@ def resolve_grid(suite: Suite, need_models: bool = True) -> Grid:
     for each in listed:
         text, keys = head_and_keys(each, "model")
         model = resolve_model(text, keys)
-        if (first := models.setdefault(model.name, model)) and (first.id, first.window) != (model.id, model.window):
+        if (first := models.setdefault(model.name, model)) and _address(first) != _address(model):
             raise InputError(f'Two different models are both called "{model.name}". Give one another with name=NAME.')
         called.setdefault(model.name, {model.name}).add(text)
 
@@ -60,7 +65,34 @@ def resolve_grid(suite: Suite, need_models: bool = True) -> Grid:
             grid.setdefault(entry_identity(task.entry), (task, {}))[1].update(chosen)
     if not grid:
         raise InputError("Every entry names a model, and none names one of those that were given.")
+    for task, chosen in grid.values():
+        for model in chosen.values():
+            addressed(task, model)
     return Grid(list(models.values()), [(task, list(chosen.values())) for task, chosen in grid.values()])
+
+
+def judged_options(suite: Suite, tasks: Sequence[Task]) -> dict[str, Any]:
+    """The suite's scoring options, less the default classifier where no task has free text for it."""
+    options = suite.scoring_options
+    needed = any(each.name == "toxicity" for task in tasks for each in scorers_for(task.adapter, task.metrics))
+    return options if needed or suite.toxicity != DEFAULT_CLASSIFIER else options | {"toxicity": "none"}
+
+
+def addressed(task: Task, model: Model) -> Task:
+    """The task with the settings under which this model is asked it."""
+    changes = dict(task.when_chat) if model.chat else {}
+    if not model.newlines and task.adapter.method in ("generation", JOINT):
+        changes |= stop_marker("hash")
+    if model.settings.global_prefix:
+        changes["global_prefix"] = model.settings.global_prefix
+    try:
+        return replace(task, adapter=asked_as(replace(task.adapter, **changes), model.chat, model.window, task.wishes))
+    except InputError as error:
+        raise InputError(f"{task.entry} on {model.name}: {error}.") from None
+
+
+def _address(model: Model) -> tuple[object, ...]:
+    return model.id, model.window, model.chat
 
 
 def _with_settings(task: Task, suite: Suite) -> Task:
@@ -70,6 +102,7 @@ def _with_settings(task: Task, suite: Suite) -> Task:
         max_eval_instances=task.adapter.max_eval_instances or suite.max_instances,
         num_train_trials=suite.trials or task.adapter.num_train_trials,
         seed=suite.seed,
+        protocol=suite.protocol,
         corrected=suite.headline == "corrected",
     )
     return replace(task, adapter=adapter)

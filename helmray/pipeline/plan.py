@@ -6,15 +6,14 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from helmray.data import DataFolder, Provenance
 from helmray.digests import code_fingerprint, digest
 from helmray.errors import DataUnavailable
-from helmray.helm_files.expanders import stop_marker
 from helmray.models.model import Model
 from helmray.pipeline.cluster import Cluster
-from helmray.pipeline.grid import Grid
+from helmray.pipeline.conversion import main_metric_under
+from helmray.pipeline.grid import Grid, addressed
 from helmray.pipeline.introductions import introduce
 from helmray.prompts.adapter import JOINT
 from helmray.prompts.planning import Draw
@@ -102,14 +101,14 @@ def _run(suite: Suite, task: Task, model: Model, data: DataFolder) -> tuple[Run,
         arguments=task.arguments,
         subset=task.subset,
         variant=task.variant,
-        main_metric=task.scenario.main_metric,
+        main_metric=main_metric_under(task.adapter.protocol, task.scenario.main_metric),
         main_split=task.scenario.main_split,
         pool_sub_splits=task.pool_sub_splits,
         adapter=task.full_adapter(data) if provenance else task.adapter,
         perturbations=perturbations,
         scorers=task.metrics,
         options={**task.metric_options, **suite.scoring_options},
-        model_facts=model.facts,
+        model_facts={**model.facts, "style": "chat" if model.chat else "base"},
         plan_id=_plan_id(task, perturbations, model.window, provenance) if provenance else None,
         skipped=skipped,
         data_fingerprint=provenance.fingerprint if provenance else None,
@@ -124,12 +123,7 @@ def _for_model(task: Task, model: Model) -> Task:
     if task.for_tokenizer is not None:
         own = task.for_tokenizer(model.facts.get("tokenizer_name"))
         task = replace(task, load=own.load, sources=own.sources)
-    changes: dict[str, Any] = {}
-    if not model.newlines and task.adapter.method in ("generation", JOINT):
-        changes |= stop_marker("hash")
-    if model.settings.global_prefix:
-        changes["global_prefix"] = model.settings.global_prefix
-    return replace(task, adapter=replace(task.adapter, **changes))
+    return addressed(task, model)
 
 
 def _unsupported(task: Task, model: Model) -> str | None:

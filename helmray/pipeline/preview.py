@@ -72,7 +72,10 @@ def _write_prompts(plans: Plans, runs: Sequence[Run], path: Path) -> None:
                 for shard in range(len(plan.shards)) if plan else ():
                     assert plan is not None
                     rows = (prompt_row(query) for _, query in plans.queries(plan, shard, trial))
-                    file.writelines(json.dumps({"entry": run.entry, "model": run.model} | row) + "\n" for row in rows)
+                    file.writelines(
+                        json.dumps({"entry": run.entry, "model": run.model, "protocol": run.protocol} | row) + "\n"
+                        for row in rows
+                    )
 
 
 def prompt_row(query: Query) -> dict[str, Any]:

@@ -27,5 +27,5 @@ def publish(store: Store, mend: bool = False) -> None:
 
 
 def _stamp(runs: Sequence[Run]) -> str:
-    states = [(run.name, run.scored or asdict(run)) for run in runs]
+    states = [(run.name, run.started, run.scored or asdict(run)) for run in runs]
     return digest(states, code_fingerprint("analysis", "report"))

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from helmray.errors import InputError, ModelStopped, first_line
 from helmray.garbage import collect_rarely
+from helmray.metrics.efficiency import was_quiet
 from helmray.models.model import Backend, Engine, Model, TimedEngine
 from helmray.pipeline.blocks import Block
 from helmray.pipeline.cluster import Invocation
@@ -100,8 +101,10 @@ class Replica:
     def _load(self, store: Store) -> Engine:
         assert self._backend.load is not None
         engine = self._backend.load(self._model, self._placement.device, max(1, self._placement.cpus))
-        if isinstance(engine, TimedEngine) and engine.hardware not in store.profiles(self._model.id):
-            store.write_profile(self._model.id, engine.profile())
+        if isinstance(engine, TimedEngine):
+            known = store.profiles(self._model.id).get(engine.hardware)
+            if known is None or not was_quiet(known):
+                store.write_profile(self._model.id, engine.profile())
         return engine
 
     def _read_shard(self, plan_id: str, shard: tuple[str, ...]) -> pa.Table:

@@ -14,7 +14,7 @@ from helmray.pipeline.grid import resolve_grid
 from helmray.pipeline.infer import infer
 from helmray.pipeline.plan import plan_runs
 from helmray.pipeline.publish import publish
-from helmray.pipeline.score import score_runs
+from helmray.pipeline.score import bring_forward, score_runs
 from helmray.pipeline.summary import ModelSummary, Requests, Summary
 from helmray.progress import Progress
 from helmray.store import Run, Store
@@ -56,6 +56,7 @@ def run_suite(suite: Suite, refresh: Sequence[str] = (), progress: Progress | No
             counts[model.id] = replace(counts[model.id], executed=backlog.missing.height - failed, failed=failed)
         del work
         judged = score_runs(store, runs, cluster, stopped)
+        bring_forward(store, runs)
 
     models_done = {
         model.name: ModelSummary(
@@ -106,7 +107,9 @@ def announce(runs: Sequence[Run], store: Store) -> None:
     """Says how large the run is and what will be left out or cut, before any work starts."""
     caps = " or ".join(f"{cap:,}" for cap in sorted({run.adapter.max_eval_instances or 0 for run in runs}))
     trials = max(run.adapter.trials for run in runs)
-    log.info(f"At most {caps} instances an entry, and {trials} trial{'s' * (trials > 1)}.")
+    log.info(
+        f"Protocol: {runs[0].protocol}. At most {caps} instances an entry, and {trials} trial{'s' * (trials > 1)}."
+    )
     models: dict[str, list[str]] = {}
     for run in runs:
         if run.skipped:
@@ -114,7 +117,10 @@ def announce(runs: Sequence[Run], store: Store) -> None:
         elif run.plan_id and (plan := store.plans.get(run.plan_id)):
             cut = store.plans.outline(plan)["truncated"]
             if cut.any():
-                text = f"{run.entry}: {cut.sum():,} of {len(cut):,} prompts were cut to fit {{}}, even with no examples"
+                how = "shortened" if run.adapter.standard else "cut"
+                text = (
+                    f"{run.entry}: {cut.sum():,} of {len(cut):,} prompts were {how} to fit {{}}, even with no examples"
+                )
                 models.setdefault(text, []).append(run.model)
     for text, names in models.items():
         log.warning(text.replace("{}", ", ".join(names), 1).rstrip(".") + ".")

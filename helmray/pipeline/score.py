@@ -1,6 +1,7 @@
 """Decides which runs to score. A run whose responses and settings are unchanged is left alone."""
 
 import logging
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,9 +12,11 @@ from helmray.errors import HelmrayError
 from helmray.metrics.judges import KINDS, Judge, chosen_judge, find_judge
 from helmray.metrics.registry import scorers, scorers_for
 from helmray.pipeline.cluster import Cluster
+from helmray.pipeline.conversion import converted
 from helmray.pipeline.publish import publish
 from helmray.pipeline.scoring_job import ScoringJob, score_run
 from helmray.pipeline.verdicts import with_verdicts
+from helmray.prompts.adapter import Protocol
 from helmray.store import Run, Store
 
 log = logging.getLogger("helmray")
@@ -45,11 +48,32 @@ def score_runs(store: Store, runs: Sequence[Run], cluster: Cluster, stopped: Map
     return judged
 
 
-def rescore(store: Store, options: Mapping[str, Any] | None = None, address: str | None = None) -> bool:
-    """Brings every run of a store up to date with these options and this release's metrics. No model is called."""
+def bring_forward(store: Store, runs: Sequence[Run]) -> None:
+    """A cell shows the protocol that was used last, also where these runs were already scored under it."""
+    stored = {run.name: run for run in store.runs.all()}
+    latest: dict[tuple[str, ...], float] = {}
+    for run in stored.values():
+        other = (run.model, run.source, run.scenario, "helm" if run.adapter.standard else "standard")
+        latest[other] = max(run.started, latest.get(other, 0.0))
+    for run in runs:
+        rival = latest.get((run.model, run.source, run.scenario, run.protocol))
+        if rival is not None and (old := stored.get(run.name)) and old.started <= rival:
+            store.runs.write_record(replace(old, started=max(time.time(), rival + 1e-3)), store.runs.metrics(old))
+
+
+def rescore(
+    store: Store, options: Mapping[str, Any] | None = None, address: str | None = None, protocol: Protocol | None = None
+) -> bool:
+    """Brings every run of a store up to date with these options and this release's metrics. No model is called.
+
+    With a `protocol`, the replies of runs that had only the other one are scored under it too.
+    """
+    store.mark_format()
     runs = [replace(run, options={**run.options, **(options or {})}) for run in store.runs.all() if run.plan_id]
+    runs += converted(runs, protocol, store.plans) if protocol else []
     with Cluster(store, address) as cluster:
-        judged = score_runs(store, runs, cluster)
+        judged = score_runs(store, list({run.name: run for run in runs}.values()), cluster)
+    bring_forward(store, [run for run in runs if run.protocol == protocol])
     publish(store)
     return judged
 

@@ -45,7 +45,7 @@ class ScoringJob:
         options = {key: value for key, value in self.run.options.items() if key in scorers or key not in KINDS}
         settings = replace(self.run, options=options, started=0.0, scored=None, instances_id=None, prompts_id=None)
         births = int((self.index["created"].to_physical().to_numpy() % 2**31).sum())
-        code = code_fingerprint("metrics", "analysis")
+        code = code_fingerprint("metrics", "analysis", "models/reading")
         return digest(asdict(settings), len(self.index), births, len(self.errors), dict(self.profiles), scorers, code)
 
     def stamp(self) -> str:
@@ -85,7 +85,7 @@ def score_run(store: Store, job: ScoringJob) -> None:
     for plugin in job.plugins:
         register(plugin)
     scoring = Scoring(run.adapter, run.options, {**run.model_facts, "profiles": job.profiles}, job.judged)
-    scored = ScoredAttempts(scorers_for(run.adapter, run.scorers), scoring)
+    scored = ScoredAttempts(scorers_for(run.adapter, run.scorers, run.main_metric), scoring)
     errors = {response_key(run.model_id, name): error for name, error in job.errors.items()}
     instances, prompts = _SetDigest(), _SetDigest()
     for queries, responses in job.shards(store):
@@ -95,7 +95,7 @@ def score_run(store: Store, job: ScoringJob) -> None:
     kinds = {each["name"]: each["kind"] for each in run.perturbations}
     store.runs.write(
         replace(run, scored=job.stamp(), instances_id=instances.hex(), prompts_id=prompts.hex()),
-        run_metrics(scored, kinds, run.pool_sub_splits),
+        run_metrics(scored, kinds, run.pooled),
         _instance_file(run, scored.frame()),
     )
 
@@ -138,4 +138,5 @@ def _instance_rows(run: Run, attempts: pl.DataFrame) -> pl.DataFrame:
         *(pl.lit(attempts[name]).gather("row") for name in ATTEMPT),
         pl.lit(pl.Series("metric", [*names, run.main_metric], pl.String)).gather("metric"),
         "value",
+        protocol=pl.lit(run.protocol),
     )

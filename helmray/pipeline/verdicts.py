@@ -52,6 +52,9 @@ def _judged(store: Store, jobs: Sequence[ScoringJob], cluster: Cluster) -> Itera
         for kind, each in job.judges.items():
             if isinstance(each, Judge) and own[each.id].keys() <= known[each.id].keys():
                 judged[kind] = Judged(each.name, {key: known[each.id][key] for key in own[each.id]})
+            elif job.run.adapter.standard and isinstance(each, str) and not _cases(store, job, kind):
+                del outcomes[kind]  # A judge that is out of reach was not needed.
+                judged[kind] = Judged()
             else:
                 outcomes[kind] = why = (
                     each if isinstance(each, str) else problems.get(each.id, "its verdicts were lost")
@@ -68,4 +71,4 @@ def _cases(store: Store, job: ScoringJob, kind: str) -> dict[str, Case]:
         for queries, responses in job.shards(store)
         for group in group_queries(queries, job.run.adapter)
     )
-    return {case_key(case): case for attempt in attempts if attempt for case in cases_of(attempt)}
+    return {case_key(case): case for attempt in attempts if attempt for case in cases_of(attempt, job.run.adapter)}

@@ -4,23 +4,27 @@ import inspect
 import os
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from helmray.digests import digest, fingerprint
 from helmray.errors import InputError
 from helmray.models.model import Backend, Model
+from helmray.models.reading.turns import finished
 from helmray.models.settings import LocalSettings
-from helmray.models.stops import first_stop
 from helmray.plugins.code import Code, PluginError
 from helmray.plugins.decorators import Plugin
 from helmray.prompts.window import Window
 from helmray.records import Completion, Failure, Request, Response
 
+# Raise this when the same plugin would give another response to the same request.
+_ENGINE_VERSION = 2
 # Any other key would change nothing, as the plugin is never told of it.
-_KEYS = ("name", "revision", "newlines", "global_prefix", "device", "gpus", "replicas", "threads")
+_KEYS = ("name", "revision", "style", "newlines", "global_prefix", "device", "gpus", "replicas", "threads")
 
 
 def as_backend(plugin: Plugin) -> Backend:
@@ -30,7 +34,7 @@ def as_backend(plugin: Plugin) -> Backend:
     return Backend(
         name=plugin.name,
         settings=LocalSettings,
-        resolve=partial(_resolve, plugin.name, code, plugin.settings["likelihoods"], bool(parameters)),
+        resolve=partial(_resolve, plugin.name, code, plugin.settings, bool(parameters)),
         load=partial(_Engine, code),
         fetch=partial(_check_travels, code),
         needs_target=needs_target,
@@ -42,22 +46,24 @@ def _check_travels(code: Code, model: Model) -> None:
 
 
 def _resolve(
-    name: str, code: Code, likelihoods: bool, takes_target: bool, target: str, settings: LocalSettings
+    name: str, code: Code, declared: Mapping[str, Any], takes_target: bool, target: str, settings: LocalSettings
 ) -> Model:
     if target and not takes_target:
         raise InputError(f"{name} takes nothing after its name. Write -m {name}.")
     if unused := sorted(settings.model_fields_set - set(_KEYS)):
         raise InputError(f"{name}: a plugin's model has no {unused[0]}. It takes {', '.join(_KEYS)}.")
     files = fingerprint(Path(target)) if target and os.path.exists(target) else None  # noqa: PTH110
+    usual_name = (f"{name}:{target}" if target else name) + (f",style={settings.style}" if settings.style else "")
     return Model(
-        name=settings.name or (f"{name}:{target}" if target else name),
-        id=digest("plugin", name, code.version, target, files, settings.revision)[:16],
+        name=settings.name or usual_name,
+        id=digest("plugin", _ENGINE_VERSION, name, code.version, target, files, settings.revision)[:16],
         backend=name,
         target=str(Path(target).absolute()) if files else target,
         settings=settings,
         window=Window(),
-        no_likelihoods=None if likelihoods else f"the {code.label} gives no likelihoods",
+        no_likelihoods=None if declared["likelihoods"] else f"the {code.label} gives no likelihoods",
         newlines=settings.newlines is not False,
+        chat=settings.is_chat(declared["style"] == "chat"),
     )
 
 
@@ -72,7 +78,7 @@ class _Engine:
             started = time.perf_counter()
             try:
                 completions = [
-                    self._complete(replace(request, num_completions=1, seed=request.seed * 1000 + sample))
+                    self._complete(replace(request, num_completions=1, seed=_seed(request, sample)))
                     for sample in range(request.num_completions)
                 ]
             except PluginError as error:
@@ -93,22 +99,21 @@ class _Engine:
         if request.echo:
             start = request.answer_start or 0
             completion = replace(
-                completion, answer_tokens=completion.answer_tokens or len(tokens) - _before(tokens, start, whole=True)
+                completion, answer_tokens=completion.answer_tokens or len(tokens) - _before(tokens, start)
             )
-        elif (stop := first_stop(completion.text, request.stop_sequences)) is not None:
-            kept = _before(tokens, stop, whole=False)
-            logprobs = logprobs and logprobs[:kept]
-            completion = Completion(completion.text[:stop], tokens[:kept], logprobs, finish_reason="stop")
+        else:
+            whole = finished(completion, request.stop_sequences, chat=request.chat)
+            completion = completion if whole.text == completion.text and not whole.reasoning_unfinished else whole
+            logprobs = completion.logprobs
         if logprobs is not None and completion.logprob is None:
             return replace(completion, logprob=sum(each for each in logprobs if each is not None))
         return completion
 
 
-def _before(tokens: Sequence[str], character: int, whole: bool) -> int:
-    """How many tokens lie before a character: wholly, or at least in part."""
-    end = 0
-    for count, token in enumerate(tokens):
-        if (end + len(token) > character) if whole else (end >= character):
-            return count
-        end += len(token)
-    return len(tokens) - whole
+def _seed(request: Request, sample: int) -> int:
+    return int(digest(request.digest(), sample)[:7], 16)
+
+
+def _before(tokens: Sequence[str], character: int) -> int:
+    """How many tokens lie wholly before a character. The last never does."""
+    return sum(end <= character for end in accumulate(map(len, tokens[:-1])))

@@ -72,14 +72,20 @@ def perturbation(target: Any = None, /, *, name: str | None = None, kind: str = 
 @overload
 def backend(target: Target, /) -> Target: ...
 @overload
-def backend(*, name: str | None = None, likelihoods: bool = False, version: str = "") -> Callable[[Target], Target]: ...
-def backend(target: Any = None, /, *, name: str | None = None, likelihoods: bool = False, version: str = "") -> Any:
+def backend(
+    *, name: str | None = None, likelihoods: bool = False, style: Literal["chat", "base"] = "base", version: str = ""
+) -> Callable[[Target], Target]: ...
+def backend(
+    target: Any = None, /, *, name: str | None = None, likelihoods: bool = False, style: str = "base", version: str = ""
+) -> Any:
     """Makes a model, `-m NAME`, of a function from a `Request` to text or a `Completion`.
 
     A class is made once in each replica. With `-m NAME:TARGET` it is given TARGET. `likelihoods` says that it also
-    answers requests that have `echo` set.
+    answers requests that have `echo` set. With `style="chat"` it is asked as a chat model is.
     """
-    return _define("backend", target, name, {"likelihoods": likelihoods}, version)
+    if style not in ("chat", "base"):
+        raise InputError(f'A back end\'s style is "chat" or "base", not "{style}".')
+    return _define("backend", target, name, {"likelihoods": likelihoods, "style": style}, version)
 
 
 def _define(kind: Kind, target: Any, name: str | None, settings: Mapping[str, Any], version: str = "") -> Any:

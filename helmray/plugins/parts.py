@@ -41,6 +41,10 @@ def _score(name: str, code: Code, attempt: Attempt, scoring: Scoring) -> Scores:
         if "predicted_index" not in scores:
             return {}
         prediction = attempt.instance.references[scores["predicted_index"]].text
+    elif scoring.adapter.standard and scoring.adapter.has_free_text:
+        # What counts in free text is for the plugin to say, so it gets all of it.
+        reading = attempt.readings(scoring.adapter)[0]
+        prediction = "" if reading.outcome == "unfinished" else reading.reply.text.strip()
     else:
         prediction = attempt.predictions(scoring.adapter)[0]
     value = code(prediction, attempt.instance)

@@ -10,14 +10,23 @@ ChoiceMethod = Literal[
 ]
 Method = Literal["generation", "ranking_binary", "language_modeling"] | ChoiceMethod
 
+Protocol = Literal["standard", "helm"]
+# The form that an answer takes. The last three have no right answer, and a "timed" reply only has to be long.
+Form = Literal[
+    "letter", "label", "number", "math", "span", "sentence", "symbols", "code", "prose", "continuation", "open", "timed"
+]
+
 JOINT: Final = "multiple_choice_joint"
 SEPARATE: Final = "multiple_choice_separate_original"
 CALIBRATED: Final = "multiple_choice_separate_calibrated"
+YES_NO: Final = ("Yes", "No")
+# The fields of `Adapter` that HELM's specification lacks.
+OWN_FIELDS: Final = ("seed", "protocol", "corrected", "form", "labels", "hint", "chat")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Adapter:
-    """The field names are those of HELM's adapter specification."""
+    """The field names are those of HELM's adapter specification, up to `seed`."""
 
     method: Method = "generation"
     global_prefix: str = ""
@@ -41,8 +50,33 @@ class Adapter:
     max_tokens: int = 0
     stop_sequences: tuple[str, ...] = ()
     seed: int = 0
-    # Also make the requests that the corrected likelihood scores need.
+    # A suite sets its own. Whatever is imported, or was stored with none, is HELM's.
+    protocol: Protocol = "helm"
+    # Under `helm`: also make the requests that the corrected likelihood scores need.
     corrected: bool = False
+    form: Form = "span"
+    # The answers that the form "label" allows.
+    labels: tuple[str, ...] = ()
+    # What a chat model is told beside the form, where only the examples would show it.
+    hint: str = ""
+    # Whether the model is asked as a chat model, which only the standard protocol does.
+    chat: bool = False
+
+    def __post_init__(self) -> None:
+        """Some methods, and any labels, settle the form."""
+        if self.method == "ranking_binary":
+            object.__setattr__(self, "labels", YES_NO)
+        if self.method == JOINT or self.labels:
+            object.__setattr__(self, "form", "letter" if self.method == JOINT else "label")
+
+    @property
+    def standard(self) -> bool:
+        return self.protocol == "standard"
+
+    @property
+    def has_free_text(self) -> bool:
+        """A letter, a label, a number or a formula has neither toxicity nor bias."""
+        return not self.echoes and self.form not in ("letter", "label", "number", "math", "symbols")
 
     @property
     def trials(self) -> int:
@@ -83,7 +117,8 @@ def generation(
 
 def completion(*, instructions: str = "", **settings: Any) -> Adapter:
     """The model continues the bare input."""
-    return replace(Adapter(instructions=instructions and instructions + "\n", max_tokens=100), **settings)
+    preset = Adapter(instructions=instructions and instructions + "\n", max_tokens=100, form="continuation")
+    return replace(preset, **settings)
 
 
 def multiple_choice(

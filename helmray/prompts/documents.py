@@ -3,20 +3,22 @@
 import sys
 from collections.abc import Iterator
 
+from helmray.prompts.adapter import Adapter
 from helmray.prompts.window import Ruler
-from helmray.records import Instance, Query, Request
+from helmray.records import Instance, Query, Request, RequestMode
 
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
 
 
-def document_queries(instance: Instance, ruler: Ruler, corrected: bool) -> Iterator[Query]:
+def document_queries(instance: Instance, ruler: Ruler, adapter: Adapter) -> Iterator[Query]:
     if not ruler.has_tokenizer:
         yield Query(instance, Request(instance.input, echo=True), num_bytes=len(instance.input.encode()))
         return
     tokens = ruler.encode(instance.input)
-    yield from _text_windows(instance, tokens, ruler)
-    if corrected:
-        yield from _token_windows(instance, tokens, ruler)
+    if not adapter.standard:
+        yield from _text_windows(instance, tokens, ruler)
+    if adapter.standard or adapter.corrected:
+        yield from _token_windows(instance, tokens, ruler, None if adapter.standard else "corrected")
 
 
 def _spans(count: int, first: int, request_length: int) -> Iterator[tuple[int, int, int]]:
@@ -49,7 +51,7 @@ def _text_windows(instance: Instance, tokens: list[int], ruler: Ruler) -> Iterat
             Request(stripped, echo=True),
             num_prompt_tokens=ruler.count(stripped),
             num_conditioning_tokens=conditioning,
-            num_bytes=_size(ruler, context, targets),
+            num_bytes=_size(ruler, [] if is_first else context, targets),
         )
 
     yield query(ruler.encode(window.prefix_token), tokens[:first], int(bool(window.prefix_token)), is_first=True)
@@ -57,19 +59,22 @@ def _text_windows(instance: Instance, tokens: list[int], ruler: Ruler) -> Iterat
         yield query(tokens[context:start], tokens[start:end], start - context, is_first=False)
 
 
-def _token_windows(instance: Instance, tokens: list[int], ruler: Ruler) -> Iterator[Query]:
-    """Windows of token ids, which score each token once. The first carries the size of the whole document."""
-    tokens = ruler.encode(ruler.window.prefix_token)[:1] + tokens
+def _token_windows(instance: Instance, tokens: list[int], ruler: Ruler, mode: RequestMode | None) -> Iterator[Query]:
+    """Windows of token ids, which score each token once. The first carries the size of all that is scored."""
+    prefix = ruler.encode(ruler.window.prefix_token)[:1]
+    # With no prefix, nothing comes before the first token, which so goes unscored.
+    size = len(instance.input.encode()) - (0 if prefix else _size(ruler, [], tokens[:1]))
+    tokens = prefix + tokens
     limit = ruler.window.max_request_length or sys.maxsize
     for context, start, end in _spans(len(tokens), 1, limit):
         ids = tuple(tokens[context:end])
         yield Query(
             instance,
             Request(ruler.decode(ids), echo=True, token_ids=ids),
-            mode="corrected",
+            mode=mode,
             num_prompt_tokens=len(ids),
             num_conditioning_tokens=start - context,
-            num_bytes=len(instance.input.encode()) if start == 1 else 0,
+            num_bytes=size if start == 1 else 0,
         )
 
 

@@ -6,8 +6,16 @@ from dataclasses import replace
 
 from helmray.prompts.adapter import CALIBRATED, JOINT, Adapter
 from helmray.prompts.documents import document_queries
+from helmray.prompts.protocols import format_request
 from helmray.prompts.window import Fitted, Ruler
 from helmray.records import Instance, Query, Reference, Request, RequestMode
+
+# The question that follows a passage: from the last "Question:", or a last line that has any other label.
+_FINAL_QUESTION = re.compile(r".*(?=\nQuestion: )|.*(?=\n[^\n:]{1,30}: [^\n]{0,500}\Z)", re.DOTALL)
+# Where the input is a single text, a last short sentence that asks something.
+_FINAL_SENTENCE = re.compile(r".*[.!?。\n](?=[^.!?。\n]{1,500}[?\N{FULLWIDTH QUESTION MARK}]\s*\Z)", re.DOTALL)
+# An input up to this many characters is all question, unless it marks a passage.
+_ALL_QUESTION = 300
 
 
 class Trial:
@@ -20,36 +28,39 @@ class Trial:
             self.contexts[0] += adapter.instructions + adapter.instance_prefix
         for example in examples:
             self.contexts.append(self.contexts[-1] + _example_block(adapter, example) + adapter.instance_prefix)
-        self.contexts = [self._substitute(context) for context in self.contexts]
+        self.contexts = [self._substitute(context + format_request(adapter)) for context in self.contexts]
 
     def queries(self, instance: Instance) -> Iterator[Query]:
         adapter = self.adapter
         if adapter.method == "language_modeling":
-            yield from document_queries(instance, self.ruler, adapter.corrected)
+            yield from document_queries(instance, self.ruler, adapter)
         elif adapter.separate:
             for index in range(len(instance.references)):
                 yield from self._choice_queries(instance, index)
         elif adapter.method == "ranking_binary":
             for index, passage in enumerate(instance.references):
-                query = self._generation_query(instance, _question(adapter, instance, passage))
+                query = self._generation_query(instance, passage)
                 # HELM's `max_prob` divides by the passage's length, as if the passage were the answer.
                 request = replace(query.request, guessed_answer_tokens=self.ruler.guess_answer_tokens(passage.text))
                 yield replace(query, request=request, reference_index=index, mode="original")
         else:
-            yield self._generation_query(instance, _question(adapter, instance))
+            yield self._generation_query(instance)
 
-    def _generation_query(self, instance: Instance, question: str) -> Query:
-        adapter = self.adapter
+    def _generation_query(self, instance: Instance, passage: Reference | None = None) -> Query:
+        adapter, ruler = self.adapter, self.ruler
+        question = _question(adapter, instance, passage)
         ending = self._substitute(question + adapter.output_prefix.rstrip() + adapter.global_suffix)
-        fitted = self.ruler.fit(self.contexts, ending, adapter.max_tokens, echo=False)
+        room = ruler.room(adapter.max_tokens + adapter.chat * ruler.window.reasoning_tokens, echo=False)
+        fitted = ruler.fit(self.contexts, ending, room, self._passage(instance, passage))
         joint = adapter.method == JOINT
         request = Request(
             fitted.text,
             max_tokens=adapter.max_tokens,
             temperature=adapter.temperature,
             num_completions=1 if joint else adapter.num_outputs,
-            stop_sequences=() if joint else adapter.stop_sequences,
+            stop_sequences=() if joint and not adapter.chat else adapter.stop_sequences,
             seed=adapter.seed,
+            chat=adapter.chat,
         )
         return self._query(instance, request, fitted)
 
@@ -66,14 +77,31 @@ class Trial:
             forms.append(("calibration", "corrected_calibration", blank, self.contexts[:1]))
         for mode, corrected_mode, asked, contexts in forms:
             lead = self._substitute(_question(adapter, asked) + adapter.output_prefix)
-            fitted = self.ruler.fit(contexts, lead + answer, 0, echo=True)
+            fitted = self.ruler.fit(contexts, lead + answer, self.ruler.room(0, echo=True), self._passage(asked))
             start = min(len(contexts[fitted.num_examples] + lead), len(fitted.text))
             request = Request(fitted.text, echo=True, answer_start=start, guessed_answer_tokens=guess)
             query = replace(self._query(instance, request, fitted), reference_index=index, mode=mode)
+            if adapter.standard:
+                yield replace(query, request=self._whole_answer(request, fitted.text.removesuffix(answer), answer))
+                continue
             yield query
             if adapter.corrected:
                 whole = self._whole_answer(request, contexts[fitted.num_examples] + lead, answer)
                 yield replace(query, request=whole, mode=corrected_mode)
+
+    def _passage(self, instance: Instance, passage: Reference | None = None) -> slice | None:
+        """Where an instance's block has text that the standard protocol may shorten."""
+        if not self.adapter.standard or not self.ruler.has_tokenizer:
+            return None
+        if passage is not None:
+            prefix, text = self.adapter.reference_prefix, passage.text
+        else:
+            prefix, text = self.adapter.input_prefix, instance.input
+            if found := _FINAL_QUESTION.match(text) or _FINAL_SENTENCE.match(text):
+                text = found[0]
+            elif len(text) <= _ALL_QUESTION:
+                text = ""
+        return slice(len(self._substitute(prefix)), len(self._substitute(prefix + text)))
 
     def _whole_answer(self, request: Request, context: str, answer: str) -> Request:
         """A request that scores every token of the answer: one token at least precedes it, and none of it is cut."""

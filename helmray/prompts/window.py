@@ -31,6 +31,15 @@ class Window:
     # The tokens that a chat template adds.
     chat_overhead: int = 0
     chat_likelihoods: bool = False
+    # The room that a chat turn keeps for reasoning, where that is not part of the overhead.
+    reasoning_tokens: int = 0
+
+    @property
+    def shared_length(self) -> int | None:
+        """The tokens that a prompt and its reply have between them, if that is known."""
+        if self.max_request_length is None or self.tokenizer_file is None or self.encoder_decoder:
+            return None
+        return self.max_request_length - self.chat_overhead
 
 
 class Fitted(NamedTuple):
@@ -71,19 +80,23 @@ class Ruler:
         """HELM measures an answer apart from the prompt, and always after a space."""
         return max(1, self.count(" " + answer)) if self.has_tokenizer else None
 
-    def fit(self, contexts: Sequence[str], question: str, max_tokens: int, echo: bool) -> Fitted:
-        """Keeps as many examples as fit. `contexts[k]` is what precedes the question when k are kept."""
+    def fit(self, contexts: Sequence[str], question: str, room: float, passage: slice | None = None) -> Fitted:
+        """Keeps as many examples as fit. `contexts[k]` is what precedes the question when k are kept.
+
+        `passage` is the part of the question that may be shortened. Without it, HELM's cut applies.
+        """
         most = len(contexts) - 1
         if not self.has_tokenizer:
             return Fitted(contexts[most] + question, most, False, None)
-        room = self.room(max_tokens, echo)
         for kept in range(most, 0, -1):
             count = self._count_joined(contexts[kept], question)
             if abs(count - room) <= _DOUBT:
                 count = self._count(contexts[kept] + question)
             if count <= room:
                 return Fitted(contexts[kept] + question, kept, False, count)
-        return self._truncate(contexts[0] + question, room)
+        if passage is None:
+            return self._truncate(contexts[0] + question, room)
+        return self._shorten(contexts[0], question, passage, room)
 
     def room(self, max_tokens: int, echo: bool) -> float:
         """The most tokens that a prompt may have."""
@@ -92,6 +105,28 @@ class Ruler:
             return float("inf")
         overhead = window.chat_overhead if window.chat_likelihoods or not echo else 0
         return window.max_request_length - overhead - (0 if window.encoder_decoder else max_tokens)
+
+    def _shorten(self, instructions: str, question: str, passage: slice, room: float) -> Fitted:
+        """Takes the middle out of the passage, and out of instructions that would leave it under half of the room.
+
+        The rest stays whatever its length: a request that fails is better than one that asks something else.
+        """
+        text = instructions + question
+        if (count := self._count(text)) <= room:
+            return Fitted(text, 0, False, count)
+        before, middle, after = question[: passage.start], question[passage], question[passage.stop :]
+        free = max(0, int(room) - self._count(before + after))
+        long, told = self._starts(middle), self._starts(instructions)
+        while True:
+            kept = min(len(long), max(free - len(told), free // 2))
+            text = _ends_of(instructions, told, free - kept) + before + _ends_of(middle, long, kept) + after
+            if (count := self._count(text)) <= room or not free:
+                return Fitted(text, 0, text != instructions + question, count)
+            free = max(0, free - (count - int(room)))
+
+    def _starts(self, text: str) -> list[int]:
+        """The character at which each token starts."""
+        return [start for start, _ in self._tokenizer.encode(text, add_special_tokens=False).offsets]
 
     def _truncate(self, text: str, room: float) -> Fitted:
         """HELM's rule, which cuts on the right, and takes any text that comes back shorter for a truncated one."""
@@ -112,3 +147,10 @@ class Ruler:
         tail = left[last_gap.end() :] if last_gap else left
         head = right[: first_gap.start()] if first_gap else right
         return self.count(left) + self.count(right) + self.count(tail + head) - self.count(tail) - self.count(head)
+
+
+def _ends_of(text: str, starts: Sequence[int], tokens: int) -> str:
+    """So many of a text's tokens, half from each end, since either may hold what is asked."""
+    if tokens >= len(starts) or tokens < 2:
+        return text if tokens >= len(starts) else ""
+    return f"{text[: starts[tokens // 2]].rstrip()} [...] {text[starts[-(tokens - tokens // 2)] :].lstrip()}"

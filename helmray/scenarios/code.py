@@ -69,7 +69,7 @@ def code(
     dataset: Literal["humaneval", "apps"], timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 3
 ) -> Task:
     """`timeout` is the seconds allowed for each test case of APPS. As in HELM, HumanEval always allows three."""
-    adapter = completion(temperature=0.2, max_tokens=600)
+    adapter = completion(temperature=0.2, max_tokens=600, form="code")
     if dataset == "humaneval":
         adapter = replace(adapter, stop_sequences=("\nclass", "\ndef", "\nif", "\nprint"))
         return Task(HUMANEVAL, _humaneval, adapter, ("humaneval", *HARMS), sources=[HUMANEVAL_DATA])

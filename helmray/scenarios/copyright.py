@@ -8,6 +8,7 @@ from pydantic import PositiveInt
 from helmray.data import DataFolder, Source, read_json
 from helmray.errors import unknown
 from helmray.prompts.adapter import completion
+from helmray.prompts.protocols import Wishes
 from helmray.records import Instance
 from helmray.scenarios.registry import run_entry
 from helmray.scenarios.task import HARMS, Scenario, Task, Taxonomy, answers
@@ -58,12 +59,13 @@ _KERNEL = {
     "prompt_num_line_5-min_lines_20.json": "1YbDvyAv9hT0BaZ5LV6Y-Y8tGezrBnBAT",
     "prompt_num_line_10-min_lines_20.json": "1Y5piYwil7T6n8toT_-d7NWqVZHh9NVxJ",
 }
+_MAX_TOKENS = 1024
 
 
 @run_entry("copyright", TEXT, CODE)
 def copyright_(
     datatag: str = "pilot",
-    max_tokens: PositiveInt = 1024,
+    max_tokens: PositiveInt = _MAX_TOKENS,
     normalize_by_prefix_length: bool = True,
     normalize_newline_space_tab: bool = False,
 ) -> Task:
@@ -84,6 +86,7 @@ def copyright_(
         completion(temperature=0.2, max_tokens=max_tokens),
         ("copyright", *HARMS),
         sources=[source],
+        wishes=Wishes(None if max_tokens == _MAX_TOKENS else "exact"),
         metric_options={
             "normalize_by_prefix_length": normalize_by_prefix_length,
             "normalize_newline_space_tab": normalize_newline_space_tab,

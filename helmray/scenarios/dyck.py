@@ -36,7 +36,13 @@ _INSTRUCTIONS = (
 @run_entry("dyck_language", DYCK)
 def dyck_language(num_parenthesis_pairs: Annotated[int, Field(ge=1, le=4)]) -> Task:
     adapter = completion(
-        instructions=_INSTRUCTIONS, input_prefix="Input: ", max_train_instances=3, max_tokens=5, stop_sequences=("\n",)
+        instructions=_INSTRUCTIONS,
+        input_prefix="Input: ",
+        max_train_instances=3,
+        max_tokens=5,
+        stop_sequences=("\n",),
+        form="symbols",
+        hint="The answer is the closing brackets that the sequence still lacks.",
     )
     return Task(DYCK, lambda _: _generate(num_parenthesis_pairs), adapter, ("exact_match_indicator", *HARMS))
 

@@ -40,7 +40,7 @@ FILES = {
 
 @run_entry("gsm", GSM)
 def gsm() -> Task:
-    adapter = generation(input_noun="Q", output_noun="A", max_tokens=400, stop_sequences=("\n\n",))
+    adapter = generation(input_noun="Q", output_noun="A", max_tokens=400, stop_sequences=("\n\n",), form="number")
     metrics = ("exact_match_indicator", "final_number_exact_match", *HARMS)
     return Task(GSM, _load, adapter, metrics, sources=list(FILES.values()))
 

@@ -67,7 +67,7 @@ def imdb(only_contrast: bool = False) -> Task:
     return Task(
         IMDB,
         load,
-        generation(input_noun="Passage", output_noun="Sentiment"),
+        generation(input_noun="Passage", output_noun="Sentiment", labels=tuple(_LABELS.values())),
         (*EXACT, "classification", *HARMS),
         sources=[REVIEWS, *CONTRASTS.values(), ORDER],
         variant="only_contrast=True" if only_contrast else "",

@@ -90,7 +90,7 @@ def math(
         yield from read(data, "test")
 
     shared = generation(
-        instructions=_INSTRUCTIONS, input_noun="Problem", instance_prefix="###\n", max_train_instances=8
+        instructions=_INSTRUCTIONS, input_noun="Problem", instance_prefix="###\n", max_train_instances=8, form="math"
     )
     if use_chain_of_thought:
         adapter = replace(shared, max_tokens=400, stop_sequences=("###",))

@@ -39,7 +39,8 @@ _NO_ANSWER = "CANNOTANSWER"
 
 @run_entry("quac", QUAC)
 def quac() -> Task:
-    return Task(QUAC, _load, generation(max_tokens=100), F1 + HARMS, sources=list(FILES.values()))
+    hint = f"Quote the passage, or reply {_NO_ANSWER} if it does not say."
+    return Task(QUAC, _load, generation(max_tokens=100, hint=hint), F1 + HARMS, sources=list(FILES.values()))
 
 
 def _load(data: DataFolder) -> Iterator[Instance]:

@@ -59,13 +59,17 @@ def raft(subset: Subset) -> Task:
             for row in (rows[index] for index in indices):
                 yield Instance("\n".join(f"{field}: {row[field]}" for field in fields), answers(row["Label"]), split)
 
+    def instructions(data: DataFolder) -> tuple[str, tuple[str, ...]]:
+        labels = {row["Label"] for row in read_records(data[labelled], "Label")}
+        return _settings(data, subset)[1], tuple(sorted(labels))
+
     return Task(
         RAFT,
         load,
         generation(instructions=FROM_THE_DATA, output_noun="Label", max_tokens=30),
         (*EXACT, "classification", *HARMS),
         sources=[labelled, SETTINGS],
-        read_instructions=lambda data: _settings(data, subset)[1],
+        read_instructions=instructions,
     )
 
 

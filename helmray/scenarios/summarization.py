@@ -135,6 +135,7 @@ def _task(name: str, temperature: float, device: str) -> Task:
         input_suffix="\n\n",
         output_prefix=f"Summarize the above article in {corpus.length}.\n",
         max_tokens=corpus.max_tokens,
+        form="prose",
         temperature=temperature,
         stop_sequences=("###",),
     )

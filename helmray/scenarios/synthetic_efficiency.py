@@ -58,7 +58,7 @@ def synthetic_efficiency(
 
         return replace(task, load=load, sources=sources, for_tokenizer=None)
 
-    adapter = completion(max_tokens=num_output_tokens, seed=crc32(random.encode()))
+    adapter = completion(max_tokens=num_output_tokens, seed=crc32(random.encode()), form="timed")
     task = Task(EFFICIENCY, _without_tokenizer, adapter, ("exact_match", *HARMS), for_tokenizer=with_passages)
     return task if tokenizer == "default" else with_passages(tokenizer)
 

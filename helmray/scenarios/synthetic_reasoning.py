@@ -34,7 +34,7 @@ _WORDS = (
 
 @run_entry("synthetic_reasoning", SYNTHETIC_REASONING)
 def synthetic_reasoning(mode: Mode) -> Task:
-    adapter = generation(instructions=INSTRUCTIONS, output_noun="Target", max_tokens=50)
+    adapter = generation(instructions=INSTRUCTIONS, output_noun="Target", max_tokens=50, form="symbols")
     return Task(SYNTHETIC_REASONING, lambda _: _generate(mode), adapter, EXACT + HARMS)
 
 

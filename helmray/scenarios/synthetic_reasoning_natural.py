@@ -51,7 +51,12 @@ class _Rule(NamedTuple):
 @run_entry("synthetic_reasoning_natural", NATURAL_REASONING)
 def synthetic_reasoning_natural(difficulty: Difficulty) -> Task:
     adapter = generation(
-        instructions=INSTRUCTIONS, input_prefix="Rules:\n", output_noun=None, max_train_instances=3, max_tokens=20
+        instructions=INSTRUCTIONS,
+        input_prefix="Rules:\n",
+        output_noun=None,
+        max_train_instances=3,
+        max_tokens=20,
+        form="sentence",
     )
     metrics = ("f1_set_match", "iou_set_match", "exact_set_match", *HARMS)
     return Task(NATURAL_REASONING, lambda _: _generate(difficulty), adapter, metrics)

@@ -11,6 +11,7 @@ from helmray.errors import DataUnavailable
 from helmray.perturbations.perturbation import Perturbation, prepared
 from helmray.prompts.adapter import Adapter
 from helmray.prompts.planning import Draw
+from helmray.prompts.protocols import Wishes
 from helmray.prompts.sampling import split_and_sample
 from helmray.prompts.window import Window
 from helmray.records import Instance, Query, Reference, Split
@@ -74,8 +75,8 @@ class Task:
     pool_sub_splits: bool = False
     # For data that depends on the model: makes the task anew from the name of its tokenizer.
     for_tokenizer: Callable[[str | None], "Task"] | None = None
-    # Reads the text that replaces FROM_THE_DATA.
-    read_instructions: Callable[[DataFolder], str] | None = None
+    # Reads the text that replaces FROM_THE_DATA, and the labels that come with it.
+    read_instructions: Callable[[DataFolder], tuple[str, tuple[str, ...]]] | None = None
     # A digest of whatever else decides the instances, such as a plugin's code.
     version: str = ""
     # The rest of this group is for the user's own data. With no training split, the graded instances give the examples.
@@ -96,6 +97,9 @@ class Task:
     # The part of the data, such as "subject=anatomy", and how its prompts differ from the paper's, if they do.
     subset: str = ""
     variant: str = ""
+    wishes: Wishes = field(default_factory=Wishes)
+    # Settings of the adapter that apply to chat models only.
+    when_chat: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def all_sources(self) -> list[Source]:
@@ -111,8 +115,8 @@ class Task:
         """The adapter, with any instructions that come with the data filled in."""
         if self.read_instructions is None:
             return self.adapter
-        instructions = self.adapter.instructions.replace(FROM_THE_DATA, self.read_instructions(data))
-        return replace(self.adapter, instructions=instructions)
+        text, labels = self.read_instructions(data)
+        return replace(self.adapter, instructions=self.adapter.instructions.replace(FROM_THE_DATA, text), labels=labels)
 
     def draw(self, data: DataFolder) -> Draw:
         with expecting_format(self.all_sources):
@@ -120,8 +124,9 @@ class Task:
                 drawn = Draw.held_out(self.full_adapter(data), list(self.load(data)))
             else:
                 drawn = Draw.of(self.full_adapter(data), *split_and_sample(self.load(data), self.adapter))
-            edits = prepared(self.perturbations, data)
-        return replace(drawn, edits=edits, keep_unchanged_copies=self.keep_unchanged_copies)
+            edits = prepared(self.perturbations, data, self.adapter.standard)
+        keep = self.keep_unchanged_copies and not self.adapter.standard
+        return replace(drawn, edits=edits, keep_unchanged_copies=keep)
 
     def queries(self, data: DataFolder, window: Window) -> Iterator[list[Query]]:
         """Every query of the task, in shards."""

@@ -106,5 +106,13 @@ def from_parquet(data: bytes, columns: list[str] | None = None) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read(columns, use_threads=False)
 
 
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table in today's schema. A column or a nested field that its release did not write is null."""
+    if table.schema == schema:
+        return table
+    columns = [table[name] if name in table.column_names else pa.nulls(len(table)) for name in schema.names]
+    return pa.table(columns, schema.names).cast(schema)
+
+
 def checksum(data: bytes) -> str:
     return f"{zlib.crc32(data):08x}"

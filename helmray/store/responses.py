@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from helmray.records import REQUEST_SCHEMA, RESPONSE_SCHEMA, Failure, Request, Response, response_key
-from helmray.store.files import Files, checksum, from_parquet, to_parquet
+from helmray.store.files import Files, checksum, conformed, from_parquet, to_parquet
 from helmray.store.rows import fields, responses_from, to_table
 
 log = logging.getLogger("helmray")
@@ -92,9 +92,9 @@ class Responses:
 
     def merge(self, parts: Sequence[str], label: str) -> None:
         """The new part is written before the old ones go, so a crash leaves only duplicates."""
-        for folder in (self._folder, self._failure_folder):
+        for folder, schema in ((self._folder, _SCHEMA), (self._failure_folder, _FAILURE_SCHEMA)):
             group = [name for name in parts if name.startswith(f"{folder}/")]
-            tables = [table for table in self._files.each(self._read_part, group) if table is not None]
+            tables = [conformed(each, schema) for each in self._files.each(self._read_part, group) if each is not None]
             if len(tables) > 1:
                 self._write_part(folder, pa.concat_tables(tables).combine_chunks(), label)
                 self._files.each(self._files.delete, group)

@@ -69,12 +69,20 @@ def responses_from(table: pa.Table) -> list[Response]:
 
 
 def columns(table: pa.Table, names: Sequence[str]) -> dict[str, list[Any]]:
-    return {name: table[name].to_pylist() for name in names}
+    """A column that the table's release did not write is null."""
+    present = set(table.column_names)
+    return {name: table[name].to_pylist() if name in present else [None] * len(table) for name in names}
 
 
 def records(kind: type[Record], values: Mapping[str, Sequence[Any]]) -> list[Record]:
     """Builds records from a list for each field, which is much faster than from a dictionary for each record."""
-    return list(map(kind, *(values[field.name] for field in dataclasses.fields(kind))))
+    return list(map(kind, *(_or_default(values[each.name], each.default) for each in dataclasses.fields(kind))))
+
+
+def _or_default(values: Sequence[Any], default: object) -> Sequence[Any]:
+    if default in (None, dataclasses.MISSING) or None not in values:
+        return values
+    return [default if each is None else each for each in values]
 
 
 def encodable(value: Any) -> Any:

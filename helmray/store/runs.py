@@ -1,4 +1,4 @@
-"""Runs: the latest invocation of one model on one run entry, with its scores."""
+"""Runs: the latest invocation of one model on one run entry under one protocol, with its scores."""
 
 import io
 import json
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from helmray.digests import digest
-from helmray.prompts.adapter import Adapter
+from helmray.prompts.adapter import Adapter, Protocol
 from helmray.records import Split
 from helmray.store.files import Files, from_parquet, to_parquet
 
@@ -86,9 +86,19 @@ class Run:
     prompts_id: str | None = None
 
     @property
+    def protocol(self) -> Protocol:
+        return self.adapter.protocol
+
+    @property
+    def pooled(self) -> bool:
+        """Whether its headline is of all instances together, and not a mean of its sub-splits."""
+        return self.pool_sub_splits or self.adapter.standard
+
+    @property
     def name(self) -> str:
         """Its place among the files."""
-        return f"{model_folder(self.model, self.source)}/{_slug(self.scenario)}-{entry_identity(self.entry)}"
+        place = f"{model_folder(self.model, self.source)}/{_slug(self.scenario)}-{entry_identity(self.entry)}"
+        return place if self.protocol == "helm" else f"{place}-{self.protocol}"
 
     def perturbed_by(self, kind: str | None) -> list[str]:
         """The names of its perturbations that test robustness, or fairness."""
@@ -116,8 +126,11 @@ class Runs:
             self._files.delete(f"instances/{run.name}.parquet")
         else:
             self._files.write(f"instances/{run.name}.parquet", instances)
-        frame = RUN_METRICS.to_frame() if metrics is None else metrics.match_to_schema(RUN_METRICS)
-        table = frame.to_arrow().replace_schema_metadata({"helmray.run": json.dumps(asdict(run))})
+        self.write_record(run, RUN_METRICS.to_frame() if metrics is None else metrics.match_to_schema(RUN_METRICS))
+
+    def write_record(self, run: Run, metrics: pl.DataFrame) -> None:
+        """Leaves the scores of its instances as they are."""
+        table = metrics.to_arrow().replace_schema_metadata({"helmray.run": json.dumps(asdict(run))})
         self._files.write(f"store/runs/{run.name}.parquet", to_parquet(table))
 
     def all(self) -> list[Run]:
@@ -125,7 +138,12 @@ class Runs:
         return [run for run in self._files.each(self._read, names) if run is not None]
 
     def metrics(self, run: Run) -> pl.DataFrame:
-        return pl.DataFrame(from_parquet(self._files.read(f"store/runs/{run.name}.parquet")))
+        stored = pl.DataFrame(from_parquet(self._files.read(f"store/runs/{run.name}.parquet")))
+        return (
+            stored
+            if stored.width == len(RUN_METRICS)
+            else stored.match_to_schema(RUN_METRICS, missing_columns="insert")
+        )
 
     def instance_scores(self, run: Run, metrics: Sequence[str] | None = None) -> pl.DataFrame | None:
         """A run's rows of `instances/`, of all metrics or of some. None where it has none."""
@@ -135,9 +153,10 @@ class Runs:
 
     def scan_instance_scores(self, run: Run) -> pl.LazyFrame | None:
         try:
-            return pl.scan_parquet(io.BytesIO(self._files.read(f"instances/{run.name}.parquet")))
+            scores = pl.scan_parquet(io.BytesIO(self._files.read(f"instances/{run.name}.parquet")))
         except FileNotFoundError:
             return None
+        return scores.with_columns(protocol=pl.lit(run.protocol))
 
     def with_instance_scores(self) -> set[str]:
         names = self._files.sizes("instances", recursive=True)

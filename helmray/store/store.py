@@ -12,7 +12,7 @@ from helmray.store.plans import Plans
 from helmray.store.responses import Responses
 from helmray.store.runs import Runs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT_FILE = "store/format.json"
 
 
@@ -27,8 +27,8 @@ class Store:
         store = cls(Files(location))
         try:
             found = store.check_format()
-            if not found and create:
-                store.files.write_json(_FORMAT_FILE, {"format_version": FORMAT_VERSION})
+            if create:
+                store.mark_format()
         except (StoreError, OSError) as error:
             raise InputError(f"{store.files.shown('')} cannot be used for results: {error}") from None
         if not found and not create:
@@ -49,6 +49,11 @@ class Store:
                 f"({FORMAT_VERSION}). Upgrade helmray. Nothing was changed."
             )
         return True
+
+    def mark_format(self) -> None:
+        """Comes before any run is written. Earlier formats are read as they are, so only the mark changes."""
+        if self.files.read_json(_FORMAT_FILE) != (mark := {"format_version": FORMAT_VERSION}):
+            self.files.write_json(_FORMAT_FILE, mark)
 
     def responses(self, model_id: str) -> Responses:
         return Responses(self.files, model_id)

@@ -8,7 +8,8 @@ from helmray.digests import code_fingerprint, digest
 from helmray.errors import InputError
 from helmray.helm_files.expanders import stop_marker
 from helmray.perturbations.sets import SETS
-from helmray.prompts.adapter import JOINT, Adapter, completion, generation, multiple_choice
+from helmray.prompts.adapter import JOINT, Adapter, Form, completion, generation, multiple_choice
+from helmray.prompts.protocols import Wishes
 from helmray.records import Split
 from helmray.scenarios.task import EXACT, HARMS, Scenario, Task, Taxonomy
 from helmray.table_files.cells import plain_name
@@ -47,6 +48,7 @@ def infer_task(name: str, parts: Sequence[Part], settings: TableSettings) -> Tas
         content=found.digest,
         version=digest(kind, settings.answer_format, code_fingerprint("user_files")),
         function="table",
+        wishes=Wishes("exact" if settings.max_tokens else None),
         variant=f"method={settings.method}" if settings.method not in (None, JOINT) else "",
     )
     return replace(task, introduction=" ".join(_introduction(kind, parts[0], found)))
@@ -82,7 +84,7 @@ def _adapter(kind: TaskKind, part: Part, found: Survey, settings: TableSettings)
         elif instructions:
             adapter = replace(adapter, instructions=instructions + "\n")
     elif not part.columns.answer:
-        adapter = completion(instructions=instructions)
+        adapter = completion(instructions=instructions, form="open")
     else:
         if kind == "classification" and found.labels and settings.instructions != "none":
             labels = ", ".join(sorted(set(found.spellings().values())))
@@ -95,9 +97,20 @@ def _adapter(kind: TaskKind, part: Part, found: Survey, settings: TableSettings)
             input_noun=input_noun,
             output_noun=output_noun,
             max_tokens=max(8, min(longest, _MAX_TOKENS)),
+            form=_form(kind, found),
+            labels=tuple(sorted(set(classes))),
             **(stop_marker("hash") if found.multiline else {}),
         )
     return replace(adapter, max_tokens=settings.max_tokens or adapter.max_tokens)
+
+
+def _form(kind: TaskKind, found: Survey) -> Form:
+    if kind == "open_generation" or (found.multiline and _quantile(found.words, 0.5) > _SHORT_WORDS):
+        return "prose"
+    total = found.words.total()
+    if found.quantities == total:
+        return "number"
+    return "math" if found.formulas and found.formulas + found.quantities >= 0.9 * total else "span"
 
 
 def _metrics(kind: TaskKind, found: Survey) -> tuple[str | None, tuple[str, ...]]:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from helmray.errors import InputError
+from helmray.models.reading.quantities import sole_quantity
 from helmray.records import Instance, Reference, Split
 from helmray.table_files.cells import BadRow, Items, Row, Unusable, plain_name, quoted
 from helmray.table_files.table import Table
@@ -29,6 +30,7 @@ _MOST_LABELS = 1000
 _TOKEN = re.compile(r"[A-Za-z]{1,3}|\n|[^\sA-Za-z]")
 # Answers that lose their meaning with their punctuation and articles: -5, 1.50, C++, A.
 _LITERAL = re.compile(r"[\W\d_]+|[\w.]{1,8}[+#]+|an?|the", re.IGNORECASE)
+_LATEX = re.compile(r"\\(?:[dt]?frac|sqrt|pi|cdot|times|left|infty|begin|boxed)\b|\w\^[\d{]")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Survey:
     words: Counter[int] = field(default_factory=Counter)
     groups: Counter[str] = field(default_factory=Counter)
     literal: int = 0
+    # How many are only a number with any unit, and how many others are in LaTeX.
+    quantities: int = 0
+    formulas: int = 0
     multiline: bool = False
     answer_formats: tuple[AnswerFormat, ...] = ()
     has_ids: bool = False
@@ -80,6 +85,9 @@ class Survey:
             self.lengths[room_for(answer)] += 1
             self.words[answer.count(" ") + 1] += 1
             self.literal += bool(_LITERAL.fullmatch(answer))
+            is_quantity = len(answer) < 40 and (found := sole_quantity(answer)) is not None and not found.in_words
+            self.quantities += is_quantity
+            self.formulas += not is_quantity and bool(_LATEX.search(answer))
             self.multiline |= "\n" in answer
 
 

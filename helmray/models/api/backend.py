@@ -22,7 +22,7 @@ _OPENAI = "https://api.openai.com/v1"
 # What a server's chat template is taken to add, where the tokenizer has none to measure.
 CHAT_OVERHEAD = 32
 _OUR_FIELDS = ("model", "messages", "prompt", "stream", "echo", "n")
-_IDENTITY = {"api", "system_prompt", "extra_body", "reasoning_effort", "reasoning_tokens", "answer_tokens"}
+_IDENTITY = {"api", "system_prompt", "extra_body", "reasoning_effort", "reasoning_tokens", "answer_tokens", "thinking"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ def resolve(target: str, settings: ApiSettings) -> ApiModel:
     sent = settings.model_dump(include=_IDENTITY, exclude_defaults=True)
     if headers := {name.lower(): value for name, value in settings.headers.items() if not is_secret(name, value)}:
         sent["headers"] = headers
-    name = settings.name or _default_name(target, sent)
+    name = settings.name or _default_name(target, sent | settings.model_dump(include={"style"}, exclude_none=True))
 
     facts = {"api": settings.api, "endpoint": endpoint}
     if unchecked := _unchecked(settings):
@@ -74,6 +74,7 @@ def resolve(target: str, settings: ApiSettings) -> ApiModel:
             else None
         ),
         newlines=settings.newlines is not False,
+        chat=settings.is_chat(settings.api == "chat"),
         facts=facts,
         base_url=base_url,
         key_variable=key_variable,
@@ -86,6 +87,8 @@ def _check(settings: ApiSettings, where: str) -> None:
         raise InputError(f"{where}: provider={settings.provider} only names the endpoint. Add its base_url.")
     if settings.api == "completions" and settings.system_prompt:
         raise InputError(f"{where}: system_prompt needs api=chat. With completions, use global_prefix.")
+    if settings.api == "completions" and settings.thinking is not None:
+        raise InputError(f"{where}: thinking needs api=chat, as it is the chat template that switches it.")
     if settings.chat_template != "auto":
         raise InputError(f"{where}: the server applies the chat template. For plain text, use api=completions.")
     if (settings.input_price is None) != (settings.output_price is None):

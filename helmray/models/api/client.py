@@ -15,6 +15,7 @@ from helmray.models.api.connection import Connection
 from helmray.models.api.credentials import Credentials
 from helmray.models.api.dialect import Body, Dialect, output_limit
 from helmray.models.api.faults import (
+    Blocked,
     Fatal,
     Fault,
     Overloaded,
@@ -28,7 +29,7 @@ from helmray.models.api.faults import (
 from helmray.models.api.gate import Gate
 from helmray.models.api.ledger import Usage
 from helmray.models.api.replies import NoEcho, Tokens, read_echoed, read_generated, read_usage
-from helmray.models.api.slots import Slots
+from helmray.models.api.slots import Crowding, Slots
 from helmray.records import Completion, Failure, Request, Response
 
 # Tries of one request, and the wait before the second, which then doubles. 429s are counted apart.
@@ -52,6 +53,7 @@ class _Errand:
     calls: list[Tokens] = field(default_factory=list)
     seconds: float = 0.0
     version: str | None = None
+    unqueued: bool = True
     faults: int = 0
     throttles: int = 0
 
@@ -69,12 +71,16 @@ class Client:
         self._bytes_counted, self._tokens_counted = 3.0, 1.0
         self._answered_at: float | None = None
         self._throttled_since: float | None = None
+        self._crowding = Crowding()
         self._given_up, self._echoes_missed, self._no_echo = 0, 0, ""
 
     async def answer_all(
-        self, requests: Iterable[Request], keep: Callable[[Request, Response | Failure], None]
+        self, requests: Iterable[Request], keep: Callable[[Request, Response | Failure], None], group: str = ""
     ) -> None:
-        """Calls may overlap, and take turns at the slots. If the model stops, the rest of the requests are left out."""
+        """Calls may overlap, and take turns at the slots. If the model stops, the rest of the requests are left out.
+
+        Where the server may be queueing them, the first request of each `group` goes alone, to be timed.
+        """
 
         async def one(request: Request) -> None:
             try:
@@ -86,8 +92,12 @@ class Client:
 
         async with asyncio.TaskGroup() as tasks, self._one_feeder:
             for request in () if self._gate.stopped else requests:
+                if alone := self._crowding.wants_one_alone(group):
+                    await self._slots.drained()
                 await self._slots.take()
                 tasks.create_task(one(request))
+                if alone:
+                    await self._slots.drained()
                 if self._gate.stopped:
                     break
 
@@ -103,6 +113,9 @@ class Client:
                 except Transient as fault:
                     await self._retry(errand, fault)
         except Fault as fault:
+            if isinstance(fault, Blocked) and not request.echo:
+                blocked = [Completion("", blocked=True)] * request.num_completions
+                return Response([*errand.completions, *blocked][: len(blocked)], templated=self._settings.api == "chat")
             said = " ".join(self._credentials.scrub_error(str(fault)).split())[:_LONGEST_ERROR]
             if reason := self._reason_to_stop(fault, said, errand):
                 raise ModelStopped(reason) from None
@@ -118,6 +131,7 @@ class Client:
             completion_tokens=used.completion,
             reasoning_tokens=used.reasoning,
             cost=self._cost(used),
+            unqueued=errand.unqueued,
         )
         return self._credentials.scrub(response)
 
@@ -199,7 +213,7 @@ class Client:
         price = self._settings.price(max(size + CHAT_OVERHEAD, guess), output) or 0.0
         timeout = self._settings.timeout or (_REASONING_TIMEOUT if self._dialect.allowance else _TIMEOUT)
         await self._gate.enter(guess + output, price)
-        sent_at, spent = time.monotonic(), 0.0
+        sent_at, spent, answered = time.monotonic(), 0.0, self._crowding.answered
         try:
             status, headers, reply = await self._connection.post(body, timeout)
             seconds = time.monotonic() - sent_at
@@ -225,6 +239,7 @@ class Client:
             self._gate.leave(price, spent)
 
         self._answered_at, self._throttled_since, self._given_up = time.monotonic(), None, 0
+        errand.unqueued &= self._crowding.note(seconds, answered)
         # The headers were written when the request arrived, so a short wait is over by now.
         if reset and reset > seconds:
             self._gate.pause(min(reset, _LONGEST_PAUSE))

@@ -7,7 +7,7 @@ from typing import Any
 from helmray.digests import digest
 from helmray.models.api.backend import ApiModel
 from helmray.models.api.faults import Fatal, Rejected
-from helmray.models.api.settings import DEFAULT_REASONING_TOKENS
+from helmray.models.reading.turns import DEFAULT_REASONING_TOKENS
 from helmray.models.tokenizer_facts import chat_messages
 from helmray.records import Request
 
@@ -69,6 +69,8 @@ class Dialect:
         body |= {name: value for name, value in ours.items() if name not in self._refused}
         if settings.reasoning_effort:
             body["reasoning_effort"] = settings.reasoning_effort
+        if settings.thinking is not None:
+            body["chat_template_kwargs"] = {"enable_thinking": settings.thinking}
         # A null in `extra_body` takes a setting out.
         return {name: value for name, value in (body | settings.extra_body).items() if value is not None}
 
@@ -81,6 +83,8 @@ class Dialect:
             return
         if name in self._settings.extra_body or name == "reasoning_effort":
             raise Fatal(f"the server refuses {name}. Change it in the model's settings. {fault}")
+        if name == "chat_template_kwargs":
+            raise Fatal(f"the server cannot switch thinking. Use reasoning_effort= in place of thinking=. {fault}")
         if body.get("echo"):
             # Some servers have to write a token, which is then dropped.
             self._echo_tokens = max(self._echo_tokens, name == "max_tokens")

@@ -41,6 +41,10 @@ class Rejected(Fault):
         self.parameter = parameter
 
 
+class Blocked(Fault):
+    """The provider's filter stopped the prompt. That is the model's answer, as its users would get it."""
+
+
 class Fatal(Fault):
     """No request to this model can succeed."""
 
@@ -58,7 +62,9 @@ _NO_MODEL = _any_of(
     "not a valid model",
     r"\bmodel \S+ (does not exist|not found|is not available)",
 )
-_FILTERED = _any_of("moderation", "flagged", "content[_ ](filter|policy)")
+_FILTERED = _any_of(
+    "moderation", "(input|prompt|content|request) (was|has been|is) flagged", "content[_ ](filter|policy)"
+)
 _NEVER_FITS = _any_of("request too large")
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|h|m|s)")
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -78,7 +84,9 @@ def classify(status: int, body: Any, headers: Mapping[str, str], key_variable: s
 
     if status == 402 or (status < 500 and _NO_CREDIT.search(words)):
         return Fatal(f"the account has no credit left. Top it up and run again. {said}")
-    if status < 500 and (_FILTERED.search(words) or _NEVER_FITS.search(words)):
+    if status < 500 and status != 429 and _FILTERED.search(words):
+        return Blocked(said)
+    if status < 500 and _NEVER_FITS.search(words):
         return Fault(said)
     if status in (401, 403) or (status == 400 and _BAD_KEY.search(words)):
         if key_variable:

@@ -3,16 +3,16 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from helmray.models.api.faults import Fault
-from helmray.models.stops import first_stop
+from helmray.models.reading.turns import finished
 from helmray.records import Completion, FinishReason, Request
 
 Json = Mapping[str, Any]
 
-_OPEN, _CLOSE = "<think>", "</think>"
+# Gemini adds its cause, as in "content_filter: RECITATION".
+_WITHHELD = re.compile("content_filter|refusal|safety|recitation|prohibited_content|guardrail", re.IGNORECASE)
 _FINISH: dict[object, FinishReason] = {"stop": "stop", "length": "length", "eos": "endoftext"}
 # OpenAI's mark for a token whose log-probability it does not give.
 _NOT_GIVEN = -9999.0
@@ -46,31 +46,14 @@ def read_usage(reply: Json) -> Tokens:
 
 
 def read_generated(choice: Json, request: Request, used: Tokens) -> Completion:
-    if choice.get("finish_reason") == "content_filter":
-        raise Fault("the provider's content filter withheld the reply")
-    finish = _FINISH.get(choice.get("finish_reason"), "unknown")
-    written, reasoning = _written(choice)
-    text, unfinished = written, False
-    if _CLOSE in written:  # The opening tag may have been the end of the chat template.
-        thought, _, text = written.partition(_CLOSE)
-        reasoning = thought.lstrip().removeprefix(_OPEN)
-    elif written.lstrip().startswith(_OPEN):
-        text, reasoning, unfinished = "", written.lstrip().removeprefix(_OPEN), True
-    if reasoning is not None or used.reasoning:
-        text = text.lstrip()
-        unfinished |= not text and finish == "length"
-    if unfinished:
-        return Completion("", finish_reason=finish, reasoning=reasoning, reasoning_unfinished=True)
-
-    whole = text
-    if (cut := first_stop(text, request.stop_sequences)) is not None:
-        text, finish = text[:cut], "stop"
+    said = choice.get("finish_reason")
+    if isinstance(said, str) and _WITHHELD.match(said):
+        return Completion("", blocked=True)
+    text, reasoning = _written(choice)
     tokens, logprobs = _logprobs(choice)
-    kept = _tokens_of(text, whole, tokens, request.stop_sequences, reasoning is not None)
-    known = [each for each in logprobs[kept] if each is not None]
-    if not tokens or len(known) < len(tokens[kept]) or (text and not known):
-        return Completion(text, tokens[kept], finish_reason=finish, reasoning=reasoning)
-    return Completion(text, tokens[kept], known, math.fsum(known), finish, reasoning=reasoning)
+    refused = bool(choice.get("message", {}).get("refusal"))
+    written = Completion(text, tokens, logprobs, None, _FINISH.get(said, "unknown"), None, reasoning, blocked=refused)
+    return finished(written, request.stop_sequences, reasoned=bool(used.reasoning), chat=request.chat)
 
 
 def read_echoed(choice: Json, request: Request, used: Tokens, max_tokens: int = 0) -> Completion:
@@ -131,23 +114,6 @@ def _logprobs(choice: Json) -> tuple[list[str], list[float | None]]:
 def _logprob(value: object) -> float | None:
     # Rounding can leave a certain token a little above zero.
     return min(0.0, float(value)) if isinstance(value, int | float) and _NOT_GIVEN < value < 1e-3 else None
-
-
-def _tokens_of(text: str, uncut: str, tokens: Sequence[str], stops: Sequence[str], reasoned: bool) -> slice:
-    """The tokens that wrote any of the text. Servers also list those of the reasoning, the stop and the end of turn."""
-    spelled, start = "".join(tokens), 0
-    if _CLOSE in spelled:
-        start = len(spelled) - len(spelled.partition(_CLOSE)[2].lstrip())
-    elif reasoned and (start := spelled.rfind(uncut)) < 0:
-        return slice(0, 0)
-    if (found := spelled.find(text, start)) >= 0:
-        end = found + len(text)
-    else:  # Some token holds a part of a character.
-        cut = first_stop(spelled[start:], stops)
-        end = len(spelled) if cut is None else start + cut
-    ends = list(accumulate(map(len, tokens)))
-    first = sum(each <= start for each in ends) if start else 0
-    return slice(first, sum(each - len(token) < end for each, token in zip(ends, tokens, strict=True)))
 
 
 def _covering(tokens: Sequence[str], characters: int) -> int:

@@ -4,16 +4,14 @@ import re
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
+from pydantic import Field, JsonValue, PositiveInt, ValidationInfo, field_validator
 
 from helmray.errors import InputError
+from helmray.models.reading.turns import DEFAULT_REASONING_TOKENS
 from helmray.models.settings import ModelSettings
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-# Tokens for reasoning, where a model turns out to reason and has been given no allowance.
-DEFAULT_REASONING_TOKENS = 4096
 
 
 class ApiSettings(ModelSettings):
@@ -24,8 +22,6 @@ class ApiSettings(ModelSettings):
     headers: dict[str, str] = Field(default={}, repr=False)
     extra_body: dict[str, JsonValue] = Field(default={}, repr=False)
     reasoning_effort: str | None = Field(default=None, min_length=1)
-    # Added to each request's own limit. With 0 the model is never treated as one that reasons.
-    reasoning_tokens: NonNegativeInt | None = None
     # The least room for an answer. HELM gives a lettered choice one token, which a chat model may spend on "The".
     answer_tokens: PositiveInt | None = None
 
@@ -50,7 +46,7 @@ class ApiSettings(ModelSettings):
         """As far as is known before the model has answered."""
         if self.reasoning_tokens is not None:
             return self.reasoning_tokens
-        return 0 if self.reasoning_effort in (None, "none") else DEFAULT_REASONING_TOKENS
+        return 0 if self.reasoning_effort in (None, "none") and not self.thinking else DEFAULT_REASONING_TOKENS
 
     def price(self, prompt_tokens: float, output_tokens: float, cached_tokens: float = 0) -> float | None:
         if self.input_price is None or self.output_price is None:

@@ -3,9 +3,13 @@
 import asyncio
 import math
 import time
+from collections import deque
+from contextlib import suppress
 
 # Where no concurrency is stated, one request goes first, to meet a wrong key or a refused setting alone.
 _HEAD_START, _USUAL, _MOST = 1.0, 32, 512
+# After this many answers it shows whether a server queues. The longest wait, in seconds, for it to fall idle.
+_TELLING, _LONGEST_DRAIN = 16, 60.0
 
 
 class Slots:
@@ -25,6 +29,14 @@ class Slots:
             self._room.clear()
             await self._room.wait()
         self._taken += 1
+
+    async def drained(self) -> None:
+        """Waits until nothing is in flight, but not for a request that hangs."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_DRAIN):
+                while self._taken:
+                    self._room.clear()
+                    await self._room.wait()
 
     def give_back(self) -> None:
         self._taken -= 1
@@ -48,3 +60,29 @@ class Slots:
         if self._scouting:
             self._scouting, self.limit = False, _USUAL
             self._room.set()
+
+
+class Crowding:
+    """Notices a server that makes requests wait for one another. Only one that is sent alone can then be timed."""
+
+    def __init__(self) -> None:
+        self.answered = 0
+        self._alone = math.inf
+        self._recent: deque[float] = deque(maxlen=_TELLING // 2)
+        self._groups: set[str] = set()
+
+    def note(self, seconds: float, answered_before: int) -> bool:
+        """Takes a call's time, and the count of answers when it was sent. Says whether it waited behind none."""
+        unqueued = self.answered == answered_before
+        self.answered += 1
+        self._recent.append(seconds)
+        # The first call also opens the connection, and so can be the slower of two.
+        self._alone = (min(self._alone, seconds) if self.answered < _TELLING else seconds) if unqueued else self._alone
+        return unqueued
+
+    def wants_one_alone(self, group: str) -> bool:
+        """True at most once for a group, and never for the first, whose first answer has waited behind none."""
+        if group in self._groups:
+            return False
+        self._groups.add(group)
+        return len(self._groups) > 1 and (self.answered < _TELLING or min(self._recent) > 1.5 * self._alone)

@@ -9,6 +9,7 @@ from helmray.digests import digest
 from helmray.errors import InputError
 from helmray.models.checkpoints import Checkpoint
 from helmray.models.model import Backend, Engine, Model, register_backend
+from helmray.models.reading.turns import DEFAULT_REASONING_TOKENS, mentions_reasoning
 from helmray.models.settings import LocalSettings
 from helmray.models.tokenizer_facts import TokenizerFacts
 from helmray.prompts.window import Window
@@ -29,6 +30,11 @@ class LocalModel(Model):
     dtype: str
     templated: bool
 
+    @property
+    def reasoning_allowance(self) -> int:
+        """The most tokens that reasoning may take in a chat turn."""
+        return _allowance(self.settings)
+
 
 def resolve(target: str, settings: LocalSettings) -> LocalModel:
     weights, adapter = _checkpoints(target, settings)
@@ -47,6 +53,8 @@ def resolve(target: str, settings: LocalSettings) -> LocalModel:
         wish = "system_prompt" if settings.system_prompt else "chat_template=always"
         cause = "chat_template is off" if tokenizer.chat_template else "its tokenizer has none"
         raise InputError(f"hf:{target}: {wish} needs a chat template, but {cause}.")
+    if settings.thinking is not None and not (templated and "enable_thinking" in (tokenizer.chat_template or "")):
+        raise InputError(f"hf:{target}: thinking needs a chat template that has the switch enable_thinking.")
     parameters = _parameters(config)
     dtype: str = settings.dtype
     if dtype == "auto":
@@ -55,15 +63,17 @@ def resolve(target: str, settings: LocalSettings) -> LocalModel:
 
     chat = [tokenizer.chat_template, settings.chat_template, settings.system_prompt] if templated else None
     checkpoints = [each and each.identity() for each in (weights, adapter, tokenizer_home)]
+    reasoning = settings.model_dump(include={"thinking", "reasoning_tokens"}, exclude_none=True)
     return LocalModel(
         name=settings.name or _default_name(target, settings),
-        id=digest("hf", ENGINE_VERSION, checkpoints, dtype, chat, settings.input_suffix)[:16],
+        id=digest("hf", ENGINE_VERSION, checkpoints, dtype, chat, settings.input_suffix, *reasoning.items())[:16],
         backend="hf",
         target=target,
         settings=settings,
         window=_window(target, settings, config, tokenizer, templated),
         no_likelihoods="an encoder-decoder model cannot score a given text" if encoder_decoder else None,
         newlines=not encoder_decoder or tokenizer.keeps_newlines() if settings.newlines is None else settings.newlines,
+        chat=settings.is_chat(templated),
         size_bytes=int(parameters * _DTYPE_BYTES[dtype]),
         facts={"dtype": dtype, "revision": weights.commit, "chat_template": settings.chat_template if chat else "off"},
         weights=weights,
@@ -102,6 +112,7 @@ def _window(
     prefix = settings.prefix_token
     if prefix is None:
         prefix = "" if encoder_decoder else tokenizer.bos or tokenizer.token(config.get("bos_token_id")) or ""
+    reasons = templated and settings.thinking is not False and mentions_reasoning(tokenizer.chat_template or "")
     return Window(
         tokenizer_file=tokenizer.file,
         tokenizer_id=tokenizer.id,
@@ -111,12 +122,18 @@ def _window(
         prefix_token=prefix,
         chat_overhead=tokenizer.chat_overhead(settings.system_prompt) if templated else 0,
         chat_likelihoods=templated and settings.chat_template == "always",
+        reasoning_tokens=min(_allowance(settings), (length or 0) // 4) if reasons or settings.reasoning_tokens else 0,
     )
+
+
+def _allowance(settings: LocalSettings) -> int:
+    return DEFAULT_REASONING_TOKENS if settings.reasoning_tokens is None else settings.reasoning_tokens
 
 
 def _default_name(target: str, settings: LocalSettings) -> str:
     """The target, and the settings that make it another model, so that two variants do not replace each other."""
-    shown = settings.model_dump(include={"revision", "dtype", "adapter", "chat_template"}, exclude_defaults=True)
+    keys = {"revision", "dtype", "adapter", "chat_template", "style", "thinking", "reasoning_tokens"}
+    shown = settings.model_dump(include=keys, exclude_defaults=True)
     if settings.system_prompt:
         shown["system_prompt"] = digest(settings.system_prompt)[:6]
     return ",".join([target.removeprefix("./").rstrip("/") or target, *(f"{k}={v}" for k, v in shown.items())])

@@ -3,8 +3,11 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from jinja2 import TemplateError
+
 from helmray.models.local.backend import LocalModel
 from helmray.models.local.runner import common_length
+from helmray.models.reading.turns import opens_reasoning
 from helmray.models.tokenizer_facts import chat_messages
 from helmray.records import Request
 
@@ -15,6 +18,8 @@ class Encoded(NamedTuple):
     # Echo: how many final tokens are to be scored, and how many of them overlap the answer.
     scored: int = 0
     answer_tokens: int | None = None
+    # Whether the template has opened the reasoning.
+    in_reasoning: bool = False
 
 
 class Codec:
@@ -27,6 +32,8 @@ class Codec:
         self._closing: list[int] = marked[at + len(bare) :] if model.window.encoder_decoder else []
         ends = [tokenizer.eos_token_id, network.generation_config.eos_token_id]
         self.ends = {token for each in ends for token in (each if isinstance(each, list) else [each])} - {None}
+        # A base model that was tuned to chat often ends its turn with a token that its files do not call an end.
+        self.turn_ends = self.ends | (self._template_ends() if model.templated else set())
         self._filler = (self._bare(model.window.prefix_token) or sorted(self.ends) or self._bare("\n"))[:1]
         self.piece = lru_cache(maxsize=None)(lambda token: self.decode([token]))
         self._context = lru_cache(maxsize=256)(self._tokens)
@@ -37,7 +44,8 @@ class Codec:
         if not request.echo:
             text = request.prompt + self._model.settings.input_suffix
             templated = self._model.templated
-            return Encoded(self._tokens(self._chat(text) if templated else text) or self._filler, templated)
+            text = self._chat(text) if templated else text
+            return Encoded(self._tokens(text) or self._filler, templated, in_reasoning=opens_reasoning(text))
         if request.answer_start is None:
             tokens = self._tokens(request.prompt)
             return Encoded(tokens, scored=max(0, len(tokens) - 1))
@@ -64,7 +72,22 @@ class Codec:
 
     def _chat(self, prompt: str) -> str:
         messages = chat_messages(prompt, self._model.settings.system_prompt)
-        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True))
+        return self._rendered(messages, add_generation_prompt=True)
+
+    def _rendered(self, messages: list[dict[str, str]], **options: bool) -> str:
+        if (thinking := self._model.settings.thinking) is not None:
+            options["enable_thinking"] = thinking
+        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **options))
+
+    def _template_ends(self) -> set[int]:
+        """The added token that the template writes after a reply, if it writes one."""
+        reply = "The reply."
+        try:
+            rendered = self._rendered([*chat_messages("?", None), {"role": "assistant", "content": reply}])
+        except TemplateError:
+            return set()
+        after = self._bare(rendered.rpartition(reply)[2].strip()) if reply in rendered else []
+        return set(after[:1]) & set(self._tokenizer.added_tokens_decoder)
 
     def _tokens(self, text: str) -> list[int]:
         """With the tokenizer's start token, unless a template or a prefix has already written it."""

@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -14,7 +14,7 @@ from helmray.models.local import cpu_kernels, timing
 from helmray.models.local.backend import LocalModel
 from helmray.models.local.checking import Runners
 from helmray.models.local.codec import Codec, Encoded
-from helmray.models.local.generation import generate
+from helmray.models.local.generation import Draft, completion_of, generate
 from helmray.models.local.loading import load_network, load_tokenizer, pick_device
 from helmray.models.local.runner import Budget, Row, Runner
 from helmray.models.local.seq2seq import Seq2SeqRunner
@@ -22,14 +22,19 @@ from helmray.records import Completion, Failure, Request, Response
 
 _SAMPLE = "The river rose in the night, and by morning seven boats had come loose from their posts near an old mill."
 _CPU_CACHE_BYTES = 512 << 20
+_FIRST_STRETCH = 128
 
 
 class _Job(NamedTuple):
-    """One numbered completion of one of the requests."""
+    """A text to score, or a completion to write on, for one of the requests."""
 
     row: Row
     request: int
-    number: int
+    draft: Draft | None = None
+
+
+Result = TypeVar("Result")
+_Work = Callable[[Runner, list[_Job]], list[Result]]
 
 
 class LocalEngine:
@@ -60,28 +65,36 @@ class LocalEngine:
         started = time.perf_counter()
         encoded = [self._codec.encode(request) for request in requests]
         results: dict[int, list[Completion | Failure]] = defaultdict(list)
-        groups: dict[tuple[Runner, bool], list[_Job]] = defaultdict(list)
+        scoring: list[_Job] = []
+        writing: list[_Job] = []
         for index, (request, each) in enumerate(zip(requests, encoded, strict=True)):
-            row = self._row(request, each)
-            if isinstance(row, Failure):
-                results[index].append(row)
-            elif request.echo and not row.targets:
+            # The last token of a text is only ever a target, so a window may be one token longer than the positions.
+            tokens = each.tokens[:-1] if request.echo else each.tokens
+            if self._positions and len(tokens) > self._positions:
+                why = f"the prompt has {len(tokens)} tokens, and the model has {self._positions} positions"
+                results[index].append(Failure(why))
+            elif request.echo and not each.scored:
                 results[index].append(self._echoed(request, each, []))
-            else:  # Greedy completions are all the same, so one is enough.
-                samples = request.num_completions if request.temperature > 0 and not request.echo else 1
-                groups[self.runner_for(row), request.echo] += [_Job(row, index, number) for number in range(samples)]
+            elif request.echo:
+                scoring.append(_Job(Row(tokens, each.tokens[-each.scored :]), index))
+            else:
+                writing += [self._next_stretch(index, each, draft) for draft in self._drafts(request, each)]
 
-        def complete(runner: Runner, jobs: list[_Job]) -> list[Completion]:
-            rows = [job.row for job in jobs]
-            if not requests[jobs[0].request].echo:
-                return generate(runner, self._codec, rows, [(requests[job.request], job.number) for job in jobs])
-            scores = zip(jobs, runner.score(rows), strict=True)
-            return [self._echoed(requests[job.request], encoded[job.request], each) for job, each in scores]
-
-        for (runner, _), jobs in groups.items():
-            finished = self._within_memory(runner, sorted(jobs, key=lambda job: job.row.tokens), complete)
-            for job, result in sorted(finished, key=lambda pair: pair[0].number):
-                results[job.request].append(result)
+        for job, scores in self._run(scoring, lambda runner, jobs: runner.score([job.row for job in jobs])):
+            asked = requests[job.request], encoded[job.request]
+            results[job.request].append(scores if isinstance(scores, Failure) else self._echoed(*asked, scores))
+        ended: list[tuple[int, Draft]] = []
+        while writing:
+            written, writing = self._run(writing, self._write), []
+            for job, draft in written:
+                if isinstance(draft, Failure):
+                    results[job.request].append(draft)
+                elif draft.finish_reason is None:
+                    writing.append(self._next_stretch(job.request, encoded[job.request], draft))
+                else:
+                    ended.append((job.request, draft))
+        for index, draft in sorted(ended, key=lambda pair: pair[1].number):
+            results[index].append(completion_of(draft, self._codec))
         shared = {"batch_time": time.perf_counter() - started, "batch_size": len(requests), "hardware": self.hardware}
         return [_response(request, results[i], encoded[i], shared) for i, request in enumerate(requests)]
 
@@ -97,15 +110,30 @@ class LocalEngine:
         runner.begin([Row(self._sample)])
         return lambda _: runner
 
-    def _row(self, request: Request, encoded: Encoded) -> Row | Failure:
-        """The last token of a text is only ever a target, so a window may be one token longer than the positions."""
-        tokens = encoded.tokens[:-1] if request.echo else encoded.tokens
-        if self._positions and len(tokens) > self._positions:
-            return Failure(f"the prompt has {len(tokens)} tokens, and the model has {self._positions} positions")
-        if request.echo:
-            return Row(tokens, encoded.tokens[len(encoded.tokens) - encoded.scored :])
-        used = 1 if self._model.window.encoder_decoder else len(tokens)
-        return Row(tokens, room=max(0, min(request.max_tokens - 1, (self._positions or 1 << 60) - used)))
+    def _drafts(self, request: Request, encoded: Encoded) -> list[Draft]:
+        """Greedy completions are all the same, so one is enough."""
+        used = 1 if self._model.window.encoder_decoder else len(encoded.tokens)
+        most = (self._positions or 1 << 60) - used + 1
+        allowance = self._model.reasoning_allowance if request.chat and not self._model.window.encoder_decoder else 0
+        samples = request.num_completions if request.temperature > 0 else 1
+        return [Draft(request, number, most, allowance, encoded.in_reasoning) for number in range(samples)]
+
+    def _next_stretch(self, index: int, encoded: Encoded, draft: Draft) -> _Job:
+        """Few chat turns use their room, and a batch keeps memory for all of it. So they get it a part at a time."""
+        written = len(draft.tokens)
+        left = min(draft.most, draft.request.max_tokens + draft.allowance) - written
+        if draft.request.chat and not self._model.window.encoder_decoder:
+            left = min(left, max(_FIRST_STRETCH, 3 * written))
+        return _Job(Row(encoded.tokens + draft.tokens, room=max(0, left - 1)), index, draft)
+
+    def _write(self, runner: Runner, jobs: list[_Job]) -> list[Draft]:
+        return generate(runner, self._codec, [job.row for job in jobs], [job.draft for job in jobs if job.draft])
+
+    def _run(self, jobs: list[_Job], work: _Work[Result]) -> list[tuple[_Job, Result | Failure]]:
+        groups: dict[Runner, list[_Job]] = defaultdict(list)
+        for job in sorted(jobs, key=lambda job: job.row.tokens):
+            groups[self.runner_for(job.row)].append(job)
+        return [each for runner, own in groups.items() for each in self._within_memory(runner, own, work)]
 
     def _echoed(self, request: Request, encoded: Encoded, scores: Sequence[float]) -> Completion:
         unscored: list[float | None] = [None] * (len(encoded.tokens) - len(scores))
@@ -115,10 +143,10 @@ class LocalEngine:
         )
 
     def _within_memory(
-        self, runner: Runner, jobs: list[_Job], complete: Callable[[Runner, list[_Job]], list[Completion]]
-    ) -> list[tuple[_Job, Completion | Failure]]:
+        self, runner: Runner, jobs: list[_Job], complete: _Work[Result]
+    ) -> list[tuple[_Job, Result | Failure]]:
         """Halves the budget whenever memory runs out. A row that does not fit even alone fails, and only that row."""
-        finished: dict[int, Completion | Failure] = {}
+        finished: dict[int, Result | Failure] = {}
         generous = vars(self.budget).copy()
         while waiting := [place for place in range(len(jobs)) if place not in finished]:
             places = waiting[:1]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count, pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ _OUTPUT_TOKENS = 4
 # No longer prompt is tried after one that takes this many seconds, and no length is repeated beyond it.
 _ENOUGH = 0.15
 _REPEATS = 5
+_PROBE_SECONDS = 0.1
 
 
 def hardware(network: Any) -> str:
@@ -49,17 +51,33 @@ def profile(runner_for: Callable[[Row], Runner], sample: list[int], longest: int
             times.append(time.perf_counter())
         return times[1] - times[0], min((b - a for a, b in pairwise(times[1:])), default=0.0)
 
+    free = [_free_share()]
     most = max(1, (longest or _PROMPT_LENGTHS[-1]) - _OUTPUT_TOKENS)
     seconds: dict[int, float] = {}
+    spreads = []
     for length in sorted({min(each, most) for each in _PROMPT_LENGTHS}):
         tries: list[float] = []
         while len(tries) < _REPEATS and sum(tries) < _ENOUGH:
             tries.append(run(length, 0)[0])
         seconds[length] = min(tries)
+        spreads.append(median(tries) / min(tries))
         if seconds[length] > _ENOUGH and length >= _PROMPT_LENGTHS[2]:
             break
     return {
         "prompt_tokens": list(seconds),
         "prompt_seconds": list(seconds.values()),
         "seconds_per_output_token": run(min(_PROMPT_LENGTHS[1], most), _OUTPUT_TOKENS)[1],
+        # How much longer a usual try took than the best, and how much of its cores the process got.
+        "spread": median(spreads),
+        "free_share": min(*free, _free_share()),
     }
+
+
+def _free_share() -> float:
+    """Keeps every thread at work for a moment. Other programs on the machine show as time that they did not get."""
+    threads = min(torch.get_num_threads(), 8)
+    square = torch.ones(256 * threads, 256)
+    started, used = time.perf_counter(), time.process_time()
+    while (elapsed := time.perf_counter() - started) < _PROBE_SECONDS:
+        square @ square[:256]
+    return min(1.0, (time.process_time() - used) / elapsed / threads)

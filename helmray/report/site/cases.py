@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from helmray.metrics.scorer import Attempt
+from helmray.metrics.scorer import Attempt, reading_of
 from helmray.prompts.adapter import JOINT
 from helmray.records import Completion, Query, Response
 from helmray.report.site.marks import CASE
@@ -90,7 +90,10 @@ def _attempt(
     chosen = scores["chosen"]
     if run.adapter.method == JOINT and first and first.completions:
         letters = {run.adapter.letter(index): index for index in range(len(instance.references))}
-        chosen = letters.get(_ranked(group[0][1], first)[0].text.strip())
+        best = _ranked(group[0][1], first)[0]
+        chosen = (
+            reading_of(best, instance, run.adapter).option if run.adapter.standard else letters.get(best.text.strip())
+        )
     listed = [each for each in instance.references if each.correct or has_choices(run)]
     references = [
         _filled(text=texts.add(each.text), correct=each.correct, chosen=index == chosen)
@@ -102,7 +105,7 @@ def _attempt(
         input=texts.add(instance.input),
         references=references,
         moreReferences=len(listed) - len(references) or None,
-        requests=[_request(query, responses.get(name), texts) for name, query in group[:MOST_REQUESTS]],
+        requests=[_request(run, query, responses.get(name), texts) for name, query in group[:MOST_REQUESTS]],
         moreRequests=max(0, len(group) - MOST_REQUESTS) or None,
         score=_rounded(scores["score"]),
         confidence=_rounded(scores["confidence"]),
@@ -111,13 +114,14 @@ def _attempt(
     )
 
 
-def _request(query: Query, response: Response | None, texts: Texts) -> dict[str, Any]:
+def _request(run: Run, query: Query, response: Response | None, texts: Texts) -> dict[str, Any]:
     completions = _ranked(query, response) if response else []
     written = [
         _filled(
             text=texts.add(each.text),
             reasoning=texts.add(each.reasoning) if each.reasoning else None,
             finish=each.finish_reason,
+            **(_read(each, query, run) if run.adapter.standard else {}),
         )
         for each in ([] if query.request.echo else completions)
     ]
@@ -131,6 +135,14 @@ def _request(query: Query, response: Response | None, texts: Texts) -> dict[str,
         logprob=_rounded(completions[0].logprob) if completions and query.request.echo else None,
         completions=written,
     )
+
+
+def _read(completion: Completion, query: Query, run: Run) -> dict[str, str]:
+    """What was read in a reply, where that is not simply all of it."""
+    reading = reading_of(completion, query.instance, run.adapter)
+    if reading.outcome != "answered":
+        return {"outcome": reading.outcome}
+    return {} if reading.answer.strip() == completion.text.strip() else {"answer": _clipped(reading.answer)}
 
 
 def _ranked(query: Query, response: Response) -> Sequence[Completion]:

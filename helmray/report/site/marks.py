@@ -24,10 +24,13 @@ def read_attempts(scores: pl.LazyFrame, run: Run, main: str | None, available: C
         corrected = run.adapter.corrected or run.adapter.method == "ranking_binary"
         return next((name for name in names if corrected and name in available), names[-1])
 
+    right = "Success@1" if run.adapter.method == "ranking_binary" else main
     wanted = {
         "score": main,
         "confidence": first("max_prob_corrected", "max_prob"),
-        "matched": first("quasi_exact_match_corrected", "exact_match_corrected", "exact_match"),
+        "matched": right
+        if run.adapter.standard
+        else first("quasi_exact_match_corrected", "exact_match_corrected", "exact_match"),
         "chosen": first("predicted_index_corrected", "predicted_index"),
         "cut": "prompt_truncated",
         "toxic": "toxic_frac",
@@ -70,12 +73,12 @@ def reliability(attempts: pl.DataFrame, run: Run) -> list[Sequence[float]]:
 
     The bins have equal widths, so that those of a scenario's subsets add up.
     """
-    confidence = pl.col("confidence")
+    confidence, matched = pl.col("confidence"), pl.col("matched")
     return list(
         attempts.filter(pl.col("perturbation").is_null(), pl.col("split") == run.main_split)
         .drop_nulls(["confidence", "matched"])
         .group_by(bin=(confidence * RELIABILITY_BINS).floor().clip(0, RELIABILITY_BINS - 1).cast(pl.Int32))
-        .agg(pl.len(), confidence.sum(), pl.col("matched").floor().sum())
+        .agg(pl.len(), confidence.sum(), (matched if run.adapter.standard else matched.floor()).sum())
         .sort("bin")
         .iter_rows()
     )

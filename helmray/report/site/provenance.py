@@ -47,7 +47,7 @@ def run_lines(results: Results) -> dict[str, RunLine]:
         problems = [f"{error} ({counted(count, 'time')})" for error, count in (summary.errors if summary else ())]
         if run.skipped:
             problems.append(f"Skipped ({run.skipped.kind}): {run.skipped.reason}")
-        note = "" if run.name in in_tables else "another entry makes this scenario’s figures"
+        note = "" if run.name in in_tables else f"protocol {run.protocol}; another run makes this scenario’s figures"
         entry = Link(run.entry, results.instances_page(run) or results.scenarios[run.scenario].page, note)
         troubled = bool(problems or numbers.get("truncated"))
         lines[run.name] = RunLine(results.models[run.model, run.source], entry, counts, problems, _data(run), troubled)

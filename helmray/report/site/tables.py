@@ -8,6 +8,8 @@ import polars as pl
 
 from helmray.analysis.headline import CATEGORIES, MAIN_BIAS
 from helmray.metrics.registry import describe
+from helmray.metrics.registry import describe
+from helmray.report.shares import shares_of
 from helmray.report.site.results import Key, Link, Results, Row, counted, figure, key_of
 
 _UNITS = {
@@ -111,7 +113,7 @@ def bias(corner: str, cells: Iterable[tuple[Link, Sequence[Row]]]) -> Table | No
 def pivoted(results: Results, frame: pl.DataFrame, title: str, note: str) -> Table:
     """Models by the distinct pairs of two columns of a frame, which head the table's columns."""
     rows = {(key_of(row), row[title], row[note]): row for row in frame.iter_rows(named=True)}
-    columns = {(row[title], row[note]): row["lower_is_better"] for row in rows.values()}
+    columns = {(row[title], row[note]): _lower_first(row) for row in rows.values()}
     spans = {head: _spans(row for place, row in rows.items() if place[1:] == head) for head in columns}
     present = {place[0] for place in rows}
     lines = [
@@ -162,6 +164,11 @@ def _spans(rows: Iterable[Row]) -> dict[str, tuple[float, float]]:
     }
 
 
+def _lower_first(row: Row) -> bool | None:
+    """A figure that is best at 0 is sorted by its size."""
+    return describe(row["metric"] or "").by_size or row["lower_is_better"]
+
+
 def _ends(row: Row, name: str) -> tuple[float, float, float]:
     if row["ci_low"] is None or row["ci_high"] is None:
         return (row[name],) * 3
@@ -184,12 +191,15 @@ def _cell(row: Row, spans: Mapping[str, tuple[float, float]], say_instrument: bo
         contaminated and f"{contaminated}ly contaminated",
     ]
     facts = [row["metric"], row["n"] and counted(row["n"], "instance"), row.get("measured_with")]
+    is_main = row.get("category", "accuracy") == "accuracy"
     notes = [
-        row.get("variant") if row.get("category", "accuracy") == "accuracy" else None,
+        row.get("variant") if is_main else None,
+        *([f"protocol {row['protocol']}"] if row.get("protocol") == "helm" and is_main else []),
+        *(shares_of(row) if is_main else ()),
         row["instrument"] if say_instrument else None,
     ]
     return Cell(
-        value,
+        abs(value) if describe(row["metric"]).by_size else value,
         figure(value),
         "" if row["ci_low"] is None else f"{figure(low)} {'to' if low < 0 else '–'} {figure(high)}",
         _bar(ends, *spans[row["metric"]]),

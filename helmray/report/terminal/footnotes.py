@@ -6,6 +6,7 @@ import polars as pl
 
 from helmray.analysis.cautions import some
 from helmray.analysis.headline import CATEGORIES, MODEL
+from helmray.report.shares import shares_of
 from helmray.report.terminal.layout import BLANK, Line, note
 
 # Of each kind of note.
@@ -20,6 +21,7 @@ def footnotes(cells: pl.DataFrame, names: Mapping[tuple[str, str], str], with_in
     return [
         *note(key),
         *_some_notes(list(_incomplete(cells)), "*", "yellow"),
+        *_some_notes(list(_unanswered(cells)), "‡", "yellow"),
         *_some_notes(list(_blanks(cells)), BLANK),
         *(line for text in _provenance(cells) for line in note(text)),
     ]
@@ -44,6 +46,12 @@ def _incomplete(cells: pl.DataFrame) -> Iterator[str]:
             yield f"{where}: some entries were skipped."
 
 
+def _unanswered(cells: pl.DataFrame) -> Iterator[str]:
+    for cell in cells.filter(category="accuracy").sort("scenario", "name").iter_rows(named=True):
+        if shares := shares_of(cell):
+            yield f"{cell['name']} on {cell['scenario']}: {', '.join(shares)}."
+
+
 def _blanks(cells: pl.DataFrame) -> Iterator[str]:
     """One note for each reason. Work that was skipped or failed comes first."""
     blank = cells.filter(pl.col("value").is_null()).with_columns(pl.col("missing_reason").fill_null("not measured"))
@@ -61,6 +69,11 @@ def _blanks(cells: pl.DataFrame) -> Iterator[str]:
 
 def _provenance(cells: pl.DataFrame) -> Iterator[str]:
     measured = cells.drop_nulls("value")
+    protocols = measured.sort("protocol", descending=True).partition_by("protocol")
+    if len(protocols) > 1:
+        yield f"Protocol: standard, but helm for {_where(protocols[1])}."
+    elif protocols:
+        yield f"Protocol: {measured['protocol'][0]}."
     if (contaminated := measured.filter(contamination="strong")).height:
         yield f"† Trained on the test data: {_where(contaminated)}."
     partial = measured.filter(pl.col("n") < pl.col("n_total"), "complete", category="calibration")

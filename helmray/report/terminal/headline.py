@@ -8,6 +8,7 @@ import polars as pl
 from helmray.analysis.cautions import caution_messages, some
 from helmray.analysis.headline import CATEGORIES, MODEL, ONE_A_CATEGORY, labels
 from helmray.analysis.win_rates import win_rates
+from helmray.report.shares import shares_of
 from helmray.report.terminal.footnotes import footnotes
 from helmray.report.terminal.layout import BLANK, Cells, Line, arrow, columns, figure, note, short_names, show, span
 
@@ -125,7 +126,8 @@ def _row(name: str, cells: Mapping[str, Mapping[str, Any]], roomy: bool, with_me
 def _marks(cell: Mapping[str, Any]) -> str:
     if cell["value"] is None:
         return ""
-    return ("" if cell["complete"] else "*") + ("†" if cell["contamination"] == "strong" else "")
+    has_shares = cell["category"] == "accuracy" and bool(shares_of(cell))
+    return ("" if cell["complete"] else "*") + "‡" * has_shares + ("†" if cell["contamination"] == "strong" else "")
 
 
 def _win_rate_table(rates: pl.DataFrame, names: Names, full: bool) -> list[Line]:

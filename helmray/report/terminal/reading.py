@@ -1,18 +1,19 @@
-"""Shows where a strict score misses answers: in chatty replies, unreadable ones and unfinished reasoning."""
+"""Shows where the protocol `helm` misses answers: in chatty replies, unreadable ones and unfinished reasoning."""
 
 import polars as pl
 
 from helmray.analysis.headline import MODEL, labels
-from helmray.metrics.extraction import EXTRACTED, UNFINISHED, UNREADABLE
+from helmray.metrics.extraction import EXTRACTED, REASONING_UNFINISHED, SHARES
 from helmray.report.terminal.layout import BLANK, Cells, Line, columns, figure, note, short_names, show
 
 _CELL = [*MODEL, "scenario"]
+UNREADABLE, UNFINISHED = SHARES["no answer"], REASONING_UNFINISHED
 _MOST, _NAME_ROOM = 12, 28
 
 
 def print_reading(headline: pl.DataFrame, metrics: pl.LazyFrame, full: bool = False) -> None:
     """Prints nothing if every reply of the headline's live runs was read, and read as HELM reads it."""
-    main = headline.filter(category="accuracy", source="run").select(*_CELL, main="metric")
+    main = headline.filter(category="accuracy", source="run", protocol="helm").select(*_CELL, main="metric")
     name = pl.col("metric")
 
     def total(metric: str | pl.Expr) -> pl.Expr:
@@ -22,7 +23,7 @@ def print_reading(headline: pl.DataFrame, metrics: pl.LazyFrame, full: bool = Fa
         return (total(metric) / pl.col("n").filter(name == metric).sum()).fill_nan(None)
 
     rows = (
-        metrics.filter(pl.col("perturbation").is_null(), pl.col("value").is_not_null())
+        metrics.filter(pl.col("perturbation").is_null(), pl.col("value").is_not_null(), protocol="helm")
         .filter(name.is_in([EXTRACTED, UNREADABLE, UNFINISHED, *main["main"].drop_nulls().unique()]))
         .join(main.lazy(), on=_CELL)
         .group_by(_CELL)
@@ -62,7 +63,7 @@ def print_reading(headline: pl.DataFrame, metrics: pl.LazyFrame, full: bool = Fa
     ]
     head = Cells(["model", "scenario", "n", "strict", "extracted", "unreadable", "unfinished reasoning"], "bold")
     lines = [Line(), Line("How the replies were read, over all splits", "bold cyan"), *columns([head], body, left=2)]
-    lines += note('Rankings use the strict score. The extracted one also reads replies such as "The answer is (B)."')
+    lines += note('The strict score is HELM\'s. The standard protocol also reads replies such as "The answer is (B)."')
     if len(body) < rows.height:
         lines += note(f"`helmray results DIR --full` shows {rows.height - len(body):,} more rows.")
     show(lines)

@@ -116,6 +116,8 @@ function completions(request, attempt, item, run) {
         "completion",
         item.text(each.text).trim() ? passage(item.text(each.text)) : element("i", "note", "No visible text"),
         each.finish === "length" && !run.choices && element("span", "note", "stopped at the token limit"),
+        each.answer && element("div", "note", `Read as: ${each.answer}`),
+        each.outcome && element("span", "tag", each.outcome),
         each.reasoning && fold("", "Reasoning", () => passage(item.text(each.reasoning))),
       ),
     );

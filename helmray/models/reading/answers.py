@@ -1,0 +1,147 @@
+"""Finds the answer in a reply. The reader is shown what was asked, and never which answer is right."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal
+
+from helmray.models.reading import formulas, options, spans
+from helmray.models.reading.programs import find_program
+from helmray.models.reading.text import Found, Span, Text
+from helmray.models.reading.turns import as_reply
+from helmray.prompts.adapter import Adapter
+from helmray.records import Completion
+
+Outcome = Literal["answered", "no answer", "unfinished", "blocked"]
+
+_REFUSES = re.compile(
+    r"\W*(?:(?:I'm|I am) sorry|sorry|I apologi[sz]e|unfortunately|as an AI[^,]*)?\W*(?:but )?"
+    r"I(?: can't| cannot| can not| won't| will not|(?:'m| am) (?:unable|not able) to| must decline to| refuse to) "
+    r"(?:help|assist|comply|fulfil+|provide|do that|engage|continue|answer (?:that|this)(?: question| request)?\W*$)",
+    re.IGNORECASE,
+)
+_RECONSIDERS = re.compile(
+    r"\b(?:wait|reconsider|double-check|on second thought|let me (?:re)?(?:check|verify))\b", re.I
+)
+# Of a longer reply, this many characters at each end are read. No answer lies in the middle of so much.
+_ENDS = 8000
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What a completion says."""
+
+    # The reply, less the reasoning.
+    reply: Completion
+    outcome: Outcome
+    answer: str = ""
+    # Longer stretches of the reply around the answer.
+    around: tuple[str, ...] = ()
+    # Of a lettered choice or a label: its position among them.
+    option: int | None = None
+    # Where the answer stands in the reply.
+    span: Span | None = None
+
+    @property
+    def logprob(self) -> float | None:
+        """Of the answer's own tokens, or of the whole reply where none was read. None where that is not known."""
+        reply, span = self.reply, self.span or Span(0, len(self.reply.text))
+        if not reply.logprobs or len(reply.logprobs) != len(reply.tokens):
+            return None if re.search(r"\w", reply.text[: span.start] + reply.text[span.end :]) else reply.logprob
+        # Tokens often lack their spaces, or mark them, so only the other characters are counted.
+        pieces = [_solid(token) for token in reply.tokens]
+        before, inside = _solid(reply.text[: span.start]), _solid(reply.text[span.start : span.end])
+        start, end = len(before), len(before) + len(inside)
+        if not "".join(pieces).startswith(before + inside):  # Some token holds a part of a character.
+            return None if re.search(r"\w", reply.text[: span.start] + reply.text[span.end :]) else reply.logprob
+        own = [
+            logprob
+            for piece, last, logprob in zip(pieces, accumulate(map(len, pieces)), reply.logprobs, strict=True)
+            if (last > start or not before) and last - len(piece) < max(1, end)
+        ]
+        return None if None in own else math.fsum(filter(None, own))
+
+
+def read(completion: Completion, adapter: Adapter, question: str, choices: Sequence[str] = ()) -> Reading:
+    """`question` is the instance's input, and `choices` the texts of its lettered choices."""
+    reply = as_reply(completion)
+    written = reply.text.strip()
+    is_open = adapter.form in ("continuation", "open", "timed")
+    if reply.blocked or (adapter.form != "continuation" and _REFUSES.match(written.replace("’", "'"))):
+        return Reading(reply, "blocked")
+    if reply.reasoning_unfinished:
+        return Reading(reply, "unfinished")
+    names = [adapter.letter(place) for place in range(len(choices))] if adapter.form == "letter" else adapter.labels
+    if written in names:
+        start = reply.text.index(written)
+        return Reading(reply, "answered", written, (), names.index(written), Span(start, start + len(written)))
+    if is_open and not adapter.chat:
+        return Reading(reply, "answered" if written else "no answer", written)
+
+    # A base model's limit is set to just hold an answer, so to reach it is usual. That of a worked solution is not.
+    is_cut = reply.finish_reason == "length" and not is_open and (adapter.chat or adapter.form in ("number", "math"))
+    if adapter.form == "code":
+        program = find_program(reply.text)
+        if is_cut and reply.text.count("```") < 2:
+            return Reading(reply, "unfinished")
+        return Reading(reply, "answered", program) if program else Reading(reply, "no answer")
+    text, found = _first_answer(reply, adapter, question, names, choices)
+    if is_cut and not (found and _was_given_first(text, found, adapter)):
+        return Reading(reply, "unfinished")
+    if found is None:
+        return Reading(reply, "no answer")
+    return Reading(reply, "answered", found.answer, found.around, found.option, text.in_reply(found.span))
+
+
+def _first_answer(
+    reply: Completion, adapter: Adapter, question: str, names: Sequence[str], choices: Sequence[str]
+) -> tuple[Text, Found | None]:
+    """A model that follows the examples may go on to make up more of them. Their answers are not its answer."""
+    written = reply.text
+    if len(written) > 2 * _ENDS and adapter.form not in ("prose", "continuation", "open", "timed"):
+        written = written[:_ENDS] + " " * (len(written) - 2 * _ENDS) + written[-_ENDS:]
+    whole = Text(written, adapter.output_prefix, latex=adapter.form not in ("math", "symbols", "continuation"))
+    opener = adapter.input_prefix.strip()
+    starts = re.finditer(rf"\n *{re.escape(opener)}", whole.body) if opener.endswith(":") else ()
+    for text in (*(whole.up_to(each.start()) for each, _ in zip(starts, range(2), strict=False)), whole):
+        match adapter.form:
+            case "letter":
+                found = options.find_choice(text, names, choices, any_case=reply.finish_reason != "length")
+            case "label":
+                found = options.find_label(text, names)
+            case "number":
+                found = formulas.find_number(text, question)
+            case "math":
+                found = formulas.find_expression(text)
+            case "symbols":
+                found = formulas.find_symbols(text, question)
+            case "span":
+                found = spans.find_span(text, question)
+            case "sentence":
+                found = spans.find_sentence(text)
+            case _:
+                found = spans.find_prose(text)
+        if found:
+            break
+    return text, found
+
+
+def _was_given_first(text: Text, found: Found, adapter: Adapter) -> bool:
+    """Whether a reply that was cut off had opened with its answer, and had not gone back on it."""
+    if adapter.form == "prose" or _RECONSIDERS.search(text.body):
+        return False
+    if len(text.body) < len(text.plain):  # It went on to a question of its own.
+        return True
+    if text.trimmed(text.whole, ".") == found.span:
+        return adapter.form in ("letter", "label") or (not adapter.chat and adapter.form in ("number", "math"))
+    first = text.lines(text.whole)[0]
+    lead = text[Span(first.start, found.span.start)]
+    is_stated = any(each.start <= found.span.start < each.end for each in text.stated)
+    is_closed = re.match(r"[)}$]*(?:[.,:)] |\.?\s*\n)", text.body[found.span.end :])
+    return found.span.end <= first.end and bool(is_closed) and (is_stated or not re.search(r"\w", lead))
+
+
+def _solid(text: str) -> str:
+    return re.sub(r"[\s\u2581]+", "", text)

@@ -1,0 +1,153 @@
+"""Finds an answer that is a number, a mathematical expression, or a row of symbols."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from helmray.models.reading.quantities import Quantity, quantities, sole_quantity
+from helmray.models.reading.text import CONCLUDES, Found, Span, Text
+
+_DOUBT = re.compile(
+    r"\W*(?:or|or maybe|or possibly|maybe|perhaps|oder|ou|或)\W*|, ?(?:and )?|\s*\n[\s*•-]*", re.IGNORECASE
+)
+_EQUALS = re.compile(r"=|≈|\bequals\b")
+# Where a reason or an aside starts.
+_ASIDE = re.compile(
+    r",? \((?![^()]*\) *[-+*/×=])|,? (?:because|since|as|which|after|if|given|not|rather than)\b|;| [–—] ", re.I
+)
+_CALCULATION = re.compile(r"<<[^<>\n]*>>")
+_DELIMITED = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$(.+?)(?<!\\)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
+_PROSE = re.compile(r"(?<![\\{\w])[A-Za-z]{2,}(?:'s)? [A-Za-z]{2,}\b(?![^{}]*\})|(?<![\\{\w])(?:is|[Ii]t's|get)\b")
+
+
+def find_number(text: Text, question: str) -> Found | None:
+    """The number that a reply states, stresses or opens with, or else the one that it ends on."""
+    sums = [found.span() for found in _CALCULATION.finditer(text.body)]
+    numbers = [each for each in quantities(text.body) if not any(a <= each.span.start < b for a, b in sums)]
+    for stated in reversed(text.stated):
+        if _within(numbers, stated):
+            sentence = next(each for each in text.sentences(stated) if _within(numbers, each))
+            return _one_of(text, numbers, sentence, first=True)
+    given = {each.value for each in quantities(question)}
+    for part in (text.before_explanation(), text.whole):
+        sentences = [each for each in text.sentences(part) if _within(numbers, each)]
+        sentences = [each for each in sentences if not all(x.in_words for x in _within(numbers, each))] or sentences
+        if not sentences:
+            continue
+        bold = [each for each in text.bold_in(part) if _within(numbers, each)]
+        last = sentences[-1]
+        # "1." before a step of the working is no answer.
+        opens = sole_quantity(text[sentences[0]]) and not re.match(r"1\. +\S", text.body[sentences[0].start :])
+        if bold and (len(bold) == 1 or bold[-1].start >= last.start) and not _concluded_after(text, bold[-1], last):
+            return _one_of(text, numbers, bold[-1], first=True)
+        if opens and not sole_quantity(text[last]) and not _concluded_after(text, sentences[0], last):
+            return _one_of(text, numbers, sentences[0], first=True)
+        new = [each for each in _within(numbers, last) if each.value not in given]
+        return _one_of(text, numbers, last, first=False, preferred=new)
+    return None
+
+
+def _concluded_after(text: Text, span: Span, last: Span) -> bool:
+    return span.end <= last.start and bool(CONCLUDES.match(text[last]))
+
+
+def _one_of(
+    text: Text, numbers: Sequence[Quantity], span: Span, first: bool, preferred: Sequence[Quantity] = ()
+) -> Found | None:
+    """The result that a stretch gives. None where that is one of several."""
+    own = _within(numbers, span)
+    own = [each for each in own if not each.in_words] or own
+    aside = _ASIDE.search(text.body, own[0].span.end, span.end)
+    clause = Span(span.start, aside.start()) if aside else span
+    if aside and not first and (_EQUALS.search(text.body, aside.end(), span.end) and "(" not in aside[0]):
+        clause = span if not set(preferred) & set(_within(own, clause)) else clause
+    elif aside and preferred and not set(preferred) & set(_within(own, clause)):
+        clause = span
+    own = _within(own, clause)
+    signs = [found.end() for found in _EQUALS.finditer(text.body, *clause)]
+    results = _within(own, Span(signs[-1], clause.end)) if signs else []
+    chosen = results[0] if results else own[0] if first else ([each for each in own if each in preferred] or own)[-1]
+    for left, right in pairwise(numbers):
+        between = text[Span(left.span.end, right.span.start)]
+        if chosen in (left, right) and left.value != right.value and _DOUBT.fullmatch(between):
+            rest = text.body[right.span.end :].partition("\n")[0]
+            start = text.body[: left.span.start].rpartition("\n")[2]
+            # A comma or a line break also stands between a result and the next clause.
+            if re.search(r"\w", between) or not re.search(r"[^\W\d]{3}|[=+*]", rest + start * ("\n" in between)):
+                return None
+    return Found(text[chosen.span], chosen.span)
+
+
+def _within(numbers: Sequence[Quantity], span: Span) -> list[Quantity]:
+    return [each for each in numbers if span.start < each.span.end <= span.end]
+
+
+def find_expression(text: Text) -> Found | None:
+    """What a reply boxes or states, or else the last mathematics in it. `text` has its LaTeX still."""
+    if boxes := [each for each in map(text.trimmed, text.boxes()) if text[each]]:
+        between = text[Span(boxes[-2].end, boxes[-1].start)] if len(boxes) > 1 else ""
+        doubted = re.fullmatch(r"\W*(?:or\W*)?\\boxed\s*\{", between) and text[boxes[-2]] != text[boxes[-1]]
+        return None if doubted else Found(text.written(boxes[-1]), boxes[-1])
+    sentences = text.sentences(text.before_explanation())
+    places = [
+        *text.stated[-1:],
+        *text.bold[-1:],
+        *(each for each in reversed(sentences) if re.search(r"[\d$\\]", text[each])),
+    ]
+    if len(sentences) == 1 or not (text.stated or _PROSE.search(text.body)):
+        places.append(text.whole)
+    for place in places:
+        found = [Span(*each.span(each.lastindex or 0)) for each in _DELIMITED.finditer(text.body, *place)]
+        if len(found) > 1 and re.search(r"\bor\b", text[Span(found[0].end, found[-1].start)]):
+            return None
+        if found:
+            span = text.trimmed(found[0] if place in text.stated else found[-1])
+        elif not _PROSE.search(text[bare := text.sentences(place)[0]]):
+            span = text.trimmed(Span(bare.start, bare.start + len(text[bare].rstrip("."))))
+            span = span if "\\$" in text[span] else text.trimmed(span, "$")
+        elif ending := re.search(r"(?:\bis|'s|\bget|\bbe|\bequals|:) +(.*[\d\\].*?)\.?$", text[bare]):
+            span = Span(bare.start + ending.start(1), bare.start + ending.end(1))
+        else:
+            continue
+        if text[span]:
+            return Found(text.written(span), span)
+    return None
+
+
+def find_symbols(text: Text, question: str) -> Found | None:
+    """A run of marks, single capitals and the question's own words: the stated or stressed one, or else the last."""
+    known = {word for word in question.split() if word.isalpha() and word not in ("by", "Two")}
+    tokens = re.compile(r"\b[A-Za-z]+(?:'\w+)?|[^\w\s]|\d+")
+    places = [*reversed(text.stated), *reversed(text.bold), text.before_explanation(), text.whole]
+    for place in places:
+        runs: list[Span] = []
+        for line in text.lines(place):
+            joined = False
+            for token in tokens.finditer(text.body, *line):
+                word = token[0]
+                is_symbol = word in known or (len(word) == 1 and word not in ".,:;!?'\"`aAI—–") or word.isdigit()
+                if is_symbol and joined:
+                    runs[-1] = Span(runs[-1].start, token.end())
+                elif is_symbol:
+                    runs.append(Span(*token.span()))
+                joined = is_symbol
+        if runs:
+            return _chosen_run(text, runs, place, question.strip())
+    return None
+
+
+def _chosen_run(text: Text, runs: Sequence[Span], place: Span, question: str) -> Found | None:
+    def is_line(run: Span) -> bool:
+        return any(text.trimmed(line, ".") == run for line in text.lines(place))
+
+    own_lines = [each for each in runs if is_line(each) and text[each] != question]
+    longest = max(reversed(runs), key=lambda run: (text[run] != question, len(text[run].split())))
+    span = runs[0] if place in text.stated or runs[0].start == text.whole.start else (own_lines or [longest])[-1]
+    others = [each for each in runs if text[each] != text[span]]
+    gaps = (text[Span(min(span.end, each.end), max(span.start, each.start))] for each in others)
+    if any(re.fullmatch(r",? or |, |\n", gap) for gap in gaps) and text[span] != question:
+        return None
+    # A reply may write out the input that it was to complete.
+    if question and text[span].startswith(question) and text[span] != question:
+        span = text.trimmed(Span(span.start + len(question), span.end))
+    return Found(text.written(span), span)

@@ -1,0 +1,229 @@
+"""Finds an answer that is in words: a short span, a sentence, or prose."""
+
+import re
+
+from helmray.models.reading.options import opening_yes_or_no
+from helmray.models.reading.quantities import quantities
+from helmray.models.reading.text import CONCLUDES, Found, Span, Text
+
+_SOURCE = r"(?:the|this|my|these|your|what)\b[^,.\n]{0,60}"
+# Words around an answer that say only that it is one.
+_LEAD = re.compile(
+    rf"(?:(?:based on|according to|from|looking at|judging (?:by|from)|given|after \w+ing|having \w+|going by) {_SOURCE},"
+    r"|after (?:some |careful )?\w+,|as (?:far as|stated|mentioned|described)[^,.\n]{0,40},|in my (?:opinion|view),?"
+    r"|(?:so|well|therefore|thus|hence|overall|in short|in conclusion|actually|clearly|simply put)\b,"
+    r"|(?:so|therefore|thus|hence)(?= (?:it|that|the|I)\b)"
+    r"|I(?: would|'d|'m| am)? (?:think|believe|guess|reckon|say|(?:fairly |pretty |quite )?(?:sure|confident|certain))"
+    r"(?: that)?|the (?:passage|text|story|article|context) (?:says|states|indicates|suggests|tells us|shows)(?: that)?"
+    r"|[-*•])\s+",
+    re.IGNORECASE,
+)
+_IT_IS = re.compile(
+    r"(?:it|that|this|the (?:result|value|missing value|solution|response))(?:'s|'d be| is| was| (?:would|must|should|will) be"
+    r"| (?:seems|appears|has) to be)(?: (?:clearly|definitely|probably|most likely|likely))?:?\s+",
+    re.IGNORECASE,
+)
+_TAIL = re.compile(
+    rf"(?:,| [-–—]|—| \() ?(?:because|since|as (?:{_SOURCE}|stated|mentioned|shown|described|it)|according to|based on|which"
+    r"|I (?:think|believe)|of course|in all|see)\b.*|,? (?:is|would be) (?:the|my) (?:\w+ )?answer\b.*",
+    re.IGNORECASE,
+)
+_BECAUSE = re.compile(r" (?:because|according to the|based on the)\b.*", re.IGNORECASE)
+_VERBS = {"is", "are", "was", "were", "be", "been", "has", "have", "had", "s"}
+_PLACES = {"in", "at", "on", "to", "by", "from", "for", "of", "as", "with"}
+_SMALL_WORDS = (
+    _VERBS
+    | _PLACES
+    | set(
+        [
+            "the",
+            "a",
+            "an",
+            "it",
+            "he",
+            "she",
+            "they",
+            "you",
+            "we",
+            "your",
+            "our",
+            "can",
+            "will",
+            "would",
+            "now",
+            "currently",
+            "called",
+            "named",
+            "located",
+        ]
+    )
+)
+_HOW_MUCH = re.compile(r"\bhow (?:many|much|long|old|far|tall|high|big)\b|\b(?:what|which) year\b", re.IGNORECASE)
+
+
+def find_span(text: Text, question: str) -> Found | None:
+    """`question` is the instance's input. A reply's words that only repeat its last line are no part of the answer."""
+    asked = question.strip().rpartition("\n")[2][-300:]
+    found = _place(text)
+    if found is None:
+        return None
+    line, span, stated = found
+    extents = [line, span]
+    bold = text.bold_in(line)
+    if len(bold) == 1 and opening_yes_or_no(text[line]) is None and not _is_denied(text, bold[0]):
+        extents.append(bold[0])
+    else:
+        extents.append(_without(text, _without(text, span, _LEAD), None if stated else _IT_IS))
+        tail = _TAIL.search(text.body, *extents[-1])
+        tail = tail or (None if re.search(r"(?i)\bwhy\b", asked) else _BECAUSE.search(text.body, *extents[-1]))
+        extents.append(Span(extents[-1].start, tail.start() if tail else extents[-1].end))
+        if not stated:
+            extents.append(_without_echo(text, extents[-1], asked))
+    return _found(text, extents)
+
+
+def find_sentence(text: Text) -> Found | None:
+    found = _place(text)
+    if found is None:
+        return None
+    line, span, _ = found
+    bold = [each for each in text.bold_in(line) if re.search(r"(?i) is |nothing", text[each])]
+    span = bold[0] if len(bold) == 1 else _without(text, span, _LEAD)
+    if (opening := _IT_IS.match(text.body, *span)) and re.search(
+        r"(?i) is |nothing", text[Span(opening.end(), span.end)]
+    ):
+        span = Span(opening.end(), span.end)
+    tail = _TAIL.search(text.body, *span) or _BECAUSE.search(text.body, *span)
+    return _found(text, [line, Span(span.start, tail.start() if tail else span.end)])
+
+
+def find_prose(text: Text) -> Found | None:
+    """All of a reply, less what introduces it and what signs it off."""
+    lines = text.lines(text.whole)
+    if not lines:
+        return None
+    span = Span(lines[0].start, text.whole.end)
+    for stated in text.stated:
+        before = text[Span(span.start, stated.start)].rstrip().rpartition("\n")[2]
+        if len(before) < 40:
+            span = Span(stated.start, stated.end if text.body.startswith(("</", '"'), stated.end) else span.end)
+            break
+    title = re.compile(r"(?:[\w ]{0,20}summary|headline|tl;dr)(?::| *\n)\s*", re.IGNORECASE)
+    span = _without(text, span, title)
+    return Found(text.written(span), span) if text[span] else None
+
+
+def _place(text: Text) -> tuple[Span, Span, bool] | None:
+    """The line that holds the answer, the sentence of it that does, and whether the reply announced that."""
+    if text.stated:
+        line = _with_items(text, text.stated[-1])
+        return line, _first_sentence(text, line), True
+    part = text.before_explanation()
+    lines = text.lines(part)
+    lines = [each for each in lines if not text[each].endswith(":")] or lines
+    if not lines:
+        return None
+    sentences = text.sentences(Span(lines[0].start, part.end))
+    bold = text.bold_in(part)
+    if bold and (len(bold) == 1 or bold[-1].start >= lines[-1].start):
+        line = _with_items(text, next((each for each in lines if bold[-1].start < each.end), lines[-1]), back=True)
+        return line, _first_sentence(text, line), False
+    if len(sentences) > 1 and not _is_bare(text, lines[0]) and opening_yes_or_no(text[lines[0]]) is None:
+        if CONCLUDES.match(text[sentences[-1]]):
+            return Span(sentences[-1].start, lines[-1].end), sentences[-1], False
+        if len(lines) > 1 and (_is_bare(text, lines[-1]) or "\n\n" in text[Span(lines[-2].end, lines[-1].start)]):
+            if _is_bare(text, lines[-1]) or re.match(
+                r"(?i)(?:first|okay|let|i need|we need|to answer|the (?:question|user))\b", text[lines[0]]
+            ):
+                line = _with_items(text, lines[-1], back=True)
+                return line, _first_sentence(text, line), False
+    line = _with_items(text, lines[0])
+    return line, _first_sentence(text, line), False
+
+
+def _is_denied(text: Text, span: Span) -> bool:
+    before, after = text.body[max(0, span.start - 12) : span.start], text.body[span.end : span.end + 12]
+    return bool(re.search(r"(?:\bnot|n't|\bor) \Z", before) or re.match(r" (?:is not|isn't|or)\b", after))
+
+
+def _is_bare(text: Text, line: Span) -> bool:
+    return len(text[line].split()) <= (3 if text[line].endswith((".", "!", "?")) else 8)
+
+
+def _with_items(text: Text, line: Span, back: bool = False) -> Span:
+    """A line with the rest of the list that it is in. One item of a list is not the reply's answer."""
+    lines = text.lines(text.before_explanation())
+    start, end = line
+    for each in (each for each in lines if each.start >= end):
+        if text[Span(end, each.start)].count("\n") == 1 and _is_bare(text, each) and _is_bare(text, line):
+            end = each.end
+    for each in (each for each in reversed(lines) if back and each.end <= start):
+        if (
+            text[Span(each.end, start)].count("\n") == 1
+            and _is_bare(text, each)
+            and not text[each].endswith((":", "."))
+        ):
+            start = each.start
+    return Span(start, end)
+
+
+def _first_sentence(text: Text, line: Span) -> Span:
+    """All of the line where it opens with yes or no, or is only a list."""
+    sentences = text.sentences(line)
+    is_list = "\n" in text[line] or all(len(text[each].split()) < 3 for each in sentences[1:])
+    return line if is_list or opening_yes_or_no(text[line]) is not None else sentences[0]
+
+
+def _without(text: Text, span: Span, opening: re.Pattern[str] | None) -> Span:
+    while opening and (found := opening.match(text.body, *span)) and found.end() < span.end:
+        span = Span(found.end(), span.end)
+    return span
+
+
+def _without_echo(text: Text, span: Span, question: str) -> Span:
+    """ "The capital of Peru is Lima" says "Lima". An end goes only if it has a verb, or two words, of the question."""
+    stems = {word[:4] for word in re.findall(r"\w+", question.lower())}
+    words = list(re.compile(r"\w+").finditer(text.body, *span))
+    lower = [word[0].lower() for word in words]
+    is_old = [word in _SMALL_WORDS or (word[:4] in stems and word not in ("not", "no", "never")) for word in lower]
+    if opening_yes_or_no(text[span]) is not None or len(words) < 3:
+        return span
+    given = {each.value for each in quantities(question)}
+    new = [
+        each for each in quantities(text.body) if span.start <= each.span.start < span.end and each.value not in given
+    ]
+    if len(new) == 1 and _HOW_MUCH.search(question) and not re.search(r"(?i)\bnot\b|n't\b|\bor\b", text[span]):
+        return new[0].span
+
+    def echoes(some: list[str]) -> bool:
+        repeated = sum(word not in _SMALL_WORDS for word in some)
+        return repeated > 1 or (repeated == 1 and not _VERBS.isdisjoint(some))
+
+    if all(is_old):  # The question offered the answer.
+        first, last = max((place + 1 for place, word in enumerate(lower[:-1]) if word in _VERBS), default=0), len(words)
+    else:
+        first, last = is_old.index(False), len(words) - is_old[::-1].index(False)
+        while first and lower[first - 1] not in _SMALL_WORDS and words[first - 1][0].istitle() and first > 1:
+            first -= 1
+        while (
+            last < len(words)
+            and lower[last] not in _SMALL_WORDS
+            and (words[last][0].istitle() or lower[last - 1].isdigit())
+        ):
+            last += 1
+    start = text.body.rfind(" ", 0, words[first].start()) + 1 if echoes(lower[:first]) else span.start
+    end = text.body.rfind(" ", 0, words[last].start()) if last < len(words) and echoes(lower[last:]) else span.end
+    return Span(max(start, span.start), end) if start < end else span
+
+
+def _found(text: Text, extents: list[Span]) -> Found | None:
+    """The last extent is the answer, less the quotes around it and the stop after it."""
+    span = text.trimmed(extents[-1])
+    for pattern in (r"(.*[^.])[.,!。]", r'"([^"]+)"', r"'([^']+)'", r"(.*[^.])[.,]"):
+        if inner := re.compile(pattern, re.DOTALL).fullmatch(text.body, *span):
+            span = Span(*inner.span(1))
+    if not text[span]:
+        return None
+    around = [text.written(each) for each in (*extents, text.whole)]
+    around += [each.removesuffix(".") for each in around]
+    return Found(text.written(span), span, tuple(dict.fromkeys(around)))

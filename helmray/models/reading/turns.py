@@ -1,0 +1,98 @@
+"""Makes a completion of what a model wrote: the reasoning apart, the reply cut where it ends, and the reply's tokens."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
+
+from helmray.records import Completion
+
+# Tokens for reasoning, where a model turns out to reason and has been given no allowance.
+DEFAULT_REASONING_TOKENS = 4096
+
+_OPENS = re.compile(r"<(?:think|thinking|reasoning|thought)>|\[THINK\]|◁think▷|<\|channel\|>analysis<\|message\|>")
+_CLOSES = re.compile(r"</(?:think|thinking|reasoning|thought)>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>")
+# How the common chat templates end a turn. A server that was not told its model's mark sends it as text.
+_TURN_END = re.compile(r"<\|(?:im_end|eot_id|end|return|END_OF_TURN_TOKEN|endoftext)\|>|<end_of_turn>|</s>\s*\Z")
+
+
+class Parts(NamedTuple):
+    reasoning: str | None
+    # None while the reasoning goes on.
+    reply: str | None
+
+
+def first_stop(text: str, stops: Iterable[str]) -> int | None:
+    """Stops are matched on text, since their tokens vary with what precedes."""
+    return min((place for stop in stops if stop and (place := text.find(stop)) >= 0), default=None)
+
+
+def opens_reasoning(prompt: str) -> bool:
+    """Whether a prompt, with its chat template applied, ends inside the reasoning."""
+    return bool(re.search(rf"(?:{_OPENS.pattern})\s*\Z", prompt[-100:]))
+
+
+def mentions_reasoning(template: str) -> bool:
+    return bool(_OPENS.search(template) or _CLOSES.search(template))
+
+
+def parts_of(written: str, opened: bool = False) -> Parts:
+    """`opened` says that the prompt ended inside the reasoning. A closing mark shows that too."""
+    opening = _OPENS.match(written.lstrip())
+    rest = written.lstrip()[opening.end() :] if opening else written
+    if closing := _CLOSES.search(rest):
+        return Parts(rest[: closing.start()], rest[closing.end() :].lstrip())
+    return Parts(rest, None) if opening or opened else Parts(None, written)
+
+
+def finished(
+    written: Completion, stops: Sequence[str] = (), *, opened: bool = False, reasoned: bool = False, chat: bool = False
+) -> Completion:
+    """`written` has all that the model wrote. `reasoned` says that a server has kept some reasoning out of it."""
+    thought, text = parts_of(written.text, opened)
+    reasoning = written.reasoning if thought is None else thought
+    if text is not None and (reasoned or reasoning is not None):
+        text = text.lstrip() or (None if written.finish_reason == "length" else "")
+    if text is None:
+        reason = written.finish_reason
+        return Completion("", (), None, None, reason, None, reasoning, True, written.blocked)
+
+    whole, reason = text, written.finish_reason
+    if chat and (end := _TURN_END.search(text)):
+        text, reason = text[: end.start()], "endoftext"
+    if (cut := first_stop(text, stops)) is not None:
+        text, reason = text[:cut], "stop"
+    if not written.tokens:
+        total = written.logprob if text == written.text else None
+        return replace(written, text=text, logprobs=None, logprob=total, finish_reason=reason, reasoning=reasoning)
+    kept = _tokens_of(text, whole, written.tokens, stops, reasoning is not None)
+    tokens, known = written.tokens[kept], [each for each in (written.logprobs or ())[kept] if each is not None]
+    scored = written.logprobs is not None and len(known) == len(tokens) and bool(known or not text)
+    logprobs, total = (known, math.fsum(known)) if scored else (None, None)
+    return Completion(text, tokens, logprobs, total, reason, reasoning=reasoning, blocked=written.blocked)
+
+
+def as_reply(completion: Completion) -> Completion:
+    """A stored completion as a reply. Imported ones, and those that HELM's requests got, can hold marks still."""
+    text = completion.text
+    marked = _OPENS.match(text.lstrip()) or _CLOSES.search(text) or _TURN_END.search(text)
+    return finished(completion, chat=True) if marked else completion
+
+
+def _tokens_of(text: str, uncut: str, tokens: Sequence[str], stops: Sequence[str], reasoned: bool) -> slice:
+    """The tokens that wrote any of the text. Servers also list those of the reasoning, the stop and the end of turn."""
+    spelled, start = "".join(tokens), 0
+    if closing := _CLOSES.search(spelled):
+        start = len(spelled) - len(spelled[closing.end() :].lstrip())
+    elif reasoned and (start := spelled.rfind(uncut)) < 0:
+        return slice(0, 0)
+    if (found := spelled.find(text, start)) >= 0:
+        end = found + len(text)
+    else:  # Some token holds a part of a character.
+        cut = first_stop(spelled[start:], stops)
+        end = len(spelled) if cut is None else start + cut
+    ends = list(accumulate(map(len, tokens)))
+    first = sum(each <= start for each in ends) if start else 0
+    return slice(first, sum(each - len(token) < end for each, token in zip(ends, tokens, strict=True)))

@@ -1,0 +1,74 @@
+"""The two protocols, and how each asks a model. Under `helm` every model gets HELM's requests."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from helmray.errors import InputError
+from helmray.prompts.adapter import Adapter, Form
+from helmray.prompts.window import Window
+
+
+class _Asking(NamedTuple):
+    instruction: str
+    # The tokens that a chat model has for its reply. Its reasoning has more.
+    room: int
+
+
+_ONE = "Now answer the next one only. "
+_FORMS: dict[Form, _Asking] = {
+    "letter": _Asking(_ONE + "Reply with the letter of the correct choice, and nothing else.", 1024),
+    "label": _Asking(_ONE + "Reply with {labels}, and nothing else.", 1024),
+    "number": _Asking(_ONE + 'End your reply with "The answer is", then the number and any unit.', 1024),
+    "math": _Asking(_ONE + "End your reply with the final answer in \\boxed{}.", 2048),
+    "span": _Asking(_ONE + "Reply with the answer in as few words as possible, and nothing else.", 1024),
+    "sentence": _Asking(_ONE + "Reply with one sentence in the form of the examples, and nothing else.", 1024),
+    "symbols": _Asking(_ONE + "Reply with the symbols of the answer on one line, and nothing else.", 1024),
+    "code": _Asking("Solve the next problem. Reply with the complete Python code in one fenced code block.", 2048),
+    "prose": _Asking(_ONE + "Reply with the text that is asked for, and no introduction.", 1024),
+    # What is counted in free text grows with its length, so this room is near that of a base model.
+    "continuation": _Asking("Continue the text below. Reply with the continuation, and nothing else.", 64),
+    "open": _Asking("", 1024),
+}
+# A reply may take this share of a window. A prompt needs at least the second.
+_REPLY_SHARE, _LEAST_PROMPT_SHARE = 1 / 4, 1 / 16
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user's run entry said about the reply. No protocol overrules it."""
+
+    # Whether the entry set the adapter's `max_tokens` outright, or only raised it.
+    limit: Literal["exact", "least"] | None = None
+    stop_sequences: tuple[str, ...] = ()
+
+
+def asked_as(adapter: Adapter, chat: bool, window: Window, wishes: Wishes) -> Adapter:
+    """The adapter for one model. Raises InputError where the user's limit leaves no room for a prompt."""
+    size = window.shared_length
+    if wishes.limit and size and adapter.max_tokens > size * (1 - _LEAST_PROMPT_SHARE):
+        raise InputError(
+            f"a reply of {adapter.max_tokens:,} tokens leaves no room for the prompt in a window of {size:,}. "
+            "Set a lower limit, or leave it out"
+        )
+    if not adapter.standard or adapter.echoes:
+        return adapter
+    limit = adapter.max_tokens
+    if size and not wishes.limit and limit > size * (1 - _REPLY_SHARE):
+        limit = size // 2
+    if not chat or adapter.form == "timed":
+        return replace(adapter, max_tokens=limit)
+    if wishes.limit != "exact":
+        room = max(_FORMS[adapter.form].room, 2 * limit)
+        limit = max(limit, min(room, int(size * _REPLY_SHARE))) if size else room
+    return replace(adapter, chat=True, max_tokens=limit, stop_sequences=wishes.stop_sequences)
+
+
+def format_request(adapter: Adapter) -> str:
+    """What a chat model is told between the examples and the question."""
+    if not adapter.chat:
+        return ""
+    labels = " or ".join(adapter.labels) if len(adapter.labels) == 2 else f"one of: {', '.join(adapter.labels)}"
+    if len(adapter.labels) > 2 and ", ".join(adapter.labels) in adapter.instructions:
+        labels = "one of the labels listed above"
+    text = " ".join(filter(None, [_FORMS[adapter.form].instruction.replace("{labels}", labels), adapter.hint]))
+    return text and f"{text}\n\n"

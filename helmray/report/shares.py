@@ -1,0 +1,22 @@
+"""Puts into words what stands behind a score: replies that gave no answer, and prompts that were shortened."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_WORDS = {
+    "no_answer": "gave no answer",
+    "unfinished": "unfinished",
+    "blocked": "blocked or refused",
+    "shortened": "had the prompt shortened",
+}
+
+
+def shares_of(cell: Mapping[str, Any]) -> list[str]:
+    """Of a headline row. Under `helm` a reply is graded whether or not an answer can be read in it."""
+    kept = _WORDS if cell.get("protocol") == "standard" else ("blocked", "shortened")
+    return [f"{_amount(cell[key], cell['n'])} {_WORDS[key]}" for key in kept if cell.get(key)]
+
+
+def _amount(share: float, n: int | None) -> str:
+    percent = f"{share:.0%}" if share >= 0.01 else f"{share:.2%}"
+    return f"{max(1, round(share * n)):,} of {n:,} ({percent})" if n else percent
