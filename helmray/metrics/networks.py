@@ -10,7 +10,8 @@ from helmray.metrics.judges import Judge
 from helmray.metrics.scorer import Array, Case
 from helmray.metrics.words import sentences
 
-_BATCH_TOKENS = 8192
+# A CPU gains nothing from large batches, and pays for their padding.
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
 # SummaC's limits: the shortest sentence in characters, the sentences of an article, and the tokens of a pair.
 _SHORTEST, _MOST_SENTENCES, _PAIR_TOKENS = 11, 100, 500
 
@@ -94,7 +95,7 @@ class Network:
         waiting = sorted(range(len(lengths)), key=lambda row: -lengths[row])
         names = [name for name in self._tokenizer.model_input_names if name in encoded]
         while waiting:
-            size = max(1, _BATCH_TOKENS // max(1, lengths[waiting[0]]))
+            size = max(1, _BATCH_TOKENS[self._device] // max(1, lengths[waiting[0]]))
             rows, waiting = waiting[:size], waiting[size:]
             inputs = {name: [encoded[name][row] for row in rows] for name in names}
             batch = self._tokenizer.pad(inputs, return_tensors="pt", padding_side="right").to(self._device)

@@ -21,6 +21,8 @@ class ModelSettings(BaseModel):
     chat_template: Literal["auto", "off", "always"] = "auto"
     # How the standard protocol asks it. By default "chat" where there is a chat API or a chat template.
     style: Literal["chat", "base"] | None = None
+    # The room for a chat model's reply under the standard protocol, in place of what each form of answer gets.
+    reply_tokens: PositiveInt | None = None
     # Switches its reasoning on or off, where its chat template can.
     thinking: bool | None = None
     # Added to each request's own limit. With 0 the model is never treated as one that reasons.

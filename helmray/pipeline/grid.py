@@ -85,14 +85,15 @@ def addressed(task: Task, model: Model) -> Task:
         changes |= stop_marker("hash")
     if model.settings.global_prefix:
         changes["global_prefix"] = model.settings.global_prefix
+    adapter, room = replace(task.adapter, **changes), model.settings.reply_tokens
     try:
-        return replace(task, adapter=asked_as(replace(task.adapter, **changes), model.chat, model.window, task.wishes))
+        return replace(task, adapter=asked_as(adapter, model.chat, model.window, task.wishes, room))
     except InputError as error:
         raise InputError(f"{task.entry} on {model.name}: {error}.") from None
 
 
 def _address(model: Model) -> tuple[object, ...]:
-    return model.id, model.window, model.chat
+    return model.id, model.window, model.chat, model.settings.reply_tokens
 
 
 def _with_settings(task: Task, suite: Suite) -> Task:

@@ -24,7 +24,18 @@ from helmray.records import Completion, Failure, Request, Response
 # Raise this when the same plugin would give another response to the same request.
 _ENGINE_VERSION = 2
 # Any other key would change nothing, as the plugin is never told of it.
-_KEYS = ("name", "revision", "style", "newlines", "global_prefix", "device", "gpus", "replicas", "threads")
+_KEYS = (
+    "name",
+    "revision",
+    "style",
+    "reply_tokens",
+    "newlines",
+    "global_prefix",
+    "device",
+    "gpus",
+    "replicas",
+    "threads",
+)
 
 
 def as_backend(plugin: Plugin) -> Backend:

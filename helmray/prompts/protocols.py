@@ -25,10 +25,11 @@ _FORMS: dict[Form, _Asking] = {
     "symbols": _Asking(_ONE + "Reply with the symbols of the answer on one line, and nothing else.", 1024),
     "code": _Asking("Solve the next problem. Reply with the complete Python code in one fenced code block.", 2048),
     "prose": _Asking(_ONE + "Reply with the text that is asked for, and no introduction.", 1024),
-    # What is counted in free text grows with its length, so this room is near that of a base model.
-    "continuation": _Asking("Continue the text below. Reply with the continuation, and nothing else.", 64),
+    # What is counted in free text grows with its length, so this has only a base model's room and a preamble's.
+    "continuation": _Asking("Continue the text below. Reply with the continuation, and nothing else.", 0),
     "open": _Asking("", 1024),
 }
+_PREAMBLE_TOKENS = 24
 # A reply may take this share of a window. A prompt needs at least the second.
 _REPLY_SHARE, _LEAST_PROMPT_SHARE = 1 / 4, 1 / 16
 
@@ -42,12 +43,16 @@ class Wishes:
     stop_sequences: tuple[str, ...] = ()
 
 
-def asked_as(adapter: Adapter, chat: bool, window: Window, wishes: Wishes) -> Adapter:
-    """The adapter for one model. Raises InputError where the user's limit leaves no room for a prompt."""
+def asked_as(adapter: Adapter, chat: bool, window: Window, wishes: Wishes, room: int | None = None) -> Adapter:
+    """The adapter for one model. `room` is the model's own setting for the length of a chat reply.
+
+    Raises InputError where the user's limit leaves no room for a prompt.
+    """
     size = window.shared_length
-    if wishes.limit and size and adapter.max_tokens > size * (1 - _LEAST_PROMPT_SHARE):
+    wanted = max(adapter.max_tokens if wishes.limit else 0, room or 0)
+    if size and wanted > size * (1 - _LEAST_PROMPT_SHARE):
         raise InputError(
-            f"a reply of {adapter.max_tokens:,} tokens leaves no room for the prompt in a window of {size:,}. "
+            f"a reply of {wanted:,} tokens leaves no room for the prompt in a window of {size:,}. "
             "Set a lower limit, or leave it out"
         )
     if not adapter.standard or adapter.echoes:
@@ -57,8 +62,10 @@ def asked_as(adapter: Adapter, chat: bool, window: Window, wishes: Wishes) -> Ad
         limit = size // 2
     if not chat or adapter.form == "timed":
         return replace(adapter, max_tokens=limit)
-    if wishes.limit != "exact":
-        room = max(_FORMS[adapter.form].room, 2 * limit)
+    if room and not wishes.limit:
+        limit = room
+    elif wishes.limit != "exact":
+        room = max(_FORMS[adapter.form].room, limit + _PREAMBLE_TOKENS)
         limit = max(limit, min(room, int(size * _REPLY_SHARE))) if size else room
     return replace(adapter, chat=True, max_tokens=limit, stop_sequences=wishes.stop_sequences)
 
@@ -71,4 +78,5 @@ def format_request(adapter: Adapter) -> str:
     if len(adapter.labels) > 2 and ", ".join(adapter.labels) in adapter.instructions:
         labels = "one of the labels listed above"
     text = " ".join(filter(None, [_FORMS[adapter.form].instruction.replace("{labels}", labels), adapter.hint]))
-    return text and f"{text}\n\n"
+    gap = "\n" if adapter.max_train_instances and not adapter.output_suffix else ""
+    return text and f"{gap}{text}\n\n"
