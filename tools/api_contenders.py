@@ -16,7 +16,9 @@ PADDING = 8
 
 def helmray(folder: Path, models: Sequence[str], requests: int, command: str = "run") -> list[str]:
     quiz = write_quiz(folder / "data", requests, PADDING)
-    return [*HELMRAY, command, "--models-to-run", *models, *quiz, "-o", str(folder / "results")]
+    # The chat model gets the peers' requests, and the peers score no toxicity.
+    alike = ["--protocol", "helm", *["--toxicity", "none"] * (command == "run")]
+    return [*HELMRAY, command, "--models-to-run", *models, *quiz, *alike, "-o", str(folder / "results")]
 
 
 def complete(command: Sequence[str | Path], folder: Path) -> None:

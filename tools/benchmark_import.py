@@ -96,6 +96,7 @@ def measure(shape: str, model: str, megabytes: float) -> float:
         count = generate(folder, shape, model, megabytes * 1e6)
         size = (folder / "scenario_state.json").stat().st_size / 1e6
         command = [sys.executable, "-m", "helmray", "import-helm", str(folder), "-o", f"{scratch}/results"]
+        command += ["--toxicity", "alt-profanity-check"]  # The default classifier would run in other processes.
         started = time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
         seconds = time.perf_counter() - started

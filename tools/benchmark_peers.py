@@ -29,15 +29,15 @@ OPENBOOKQA = "commonsense:dataset=openbookqa,method=multiple_choice_separate_ori
 GSM = "gsm:num_output_tokens=32"
 MIXED = [MMLU + CANONICAL, f"mmlu:subject={SUBJECTS[1]}{CANONICAL}", OPENBOOKQA + CANONICAL, GSM]
 
-# Each with lm-eval's batch size.
+# Each with lm-eval's batch size. The default protocol would ask a chat model, and write the dialect, in its own way.
 MODEL_ROWS = {
     "mmlu": (Workload(GPT2, [MMLU], 100), 1),
-    "mmlu-canonical": (Workload(GPT2, [MMLU + CANONICAL], 20, trials=3), 1),
-    "mmlu-smollm": (Workload(SMOLLM, [MMLU], 100), 1),
+    "mmlu-canonical": (Workload(GPT2, [MMLU + CANONICAL], 20, trials=3, protocol="helm"), 1),
+    "mmlu-smollm": (Workload(SMOLLM, [MMLU], 100, protocol="helm"), 1),
     "openbookqa": (Workload(GPT2, [OPENBOOKQA], 500), 8),
     "gsm": (Workload(GPT2, [GSM], 100), 4),
     "bits-per-byte": (Workload(GPT2, ["twitter_aae:demographic=aa"], 1000, replicas=CORES), 8),
-    "mixed": (Workload(GPT2, MIXED, 40), 4),
+    "mixed": (Workload(GPT2, MIXED, 40, protocol="helm"), 4),
 }
 
 Peer = Helm | LmEval
@@ -115,7 +115,7 @@ class Bench:
         def theirs(workload: Workload) -> Measured:
             return self.helm.run(workload, self.fresh(), ["--dry-run", "--disable-cache"])
 
-        small = Workload(GPT2, ["boolq:data_augmentation=canonical"], 300, trials=3)
+        small = Workload(GPT2, ["boolq:data_augmentation=canonical"], 300, trials=3, protocol="helm")
         mine, helms, tenfold = beyond(ours, small), beyond(theirs, small), beyond(ours, replace(small, instances=3000))
         yield f"beyond start-up: helmray {mine:.2f} s, helm-run --dry-run {helms:.1f} s, {helms / mine:.1f}×"
         yield f"ten times the instances: {tenfold:.1f} s, {tenfold / mine:.1f} times as long"
@@ -154,7 +154,8 @@ class Bench:
 
 def _tiny(repository: str) -> Workload:
     """Left to itself, helmray would load one replica for so little."""
-    return Workload(repository, [f"mmlu:subject={each},max_train_instances=0" for each in SUBJECTS], 1, replicas=CORES)
+    entries = [f"mmlu:subject={each},max_train_instances=0" for each in SUBJECTS]
+    return Workload(repository, entries, 1, replicas=CORES, protocol="standard" if repository == GPT2 else "helm")
 
 
 def _lm_evals(batch: int, all_settings: bool) -> list[LmEval]:

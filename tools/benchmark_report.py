@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from helmray.analysis.tables import write_tables
+from helmray.metrics.toxicity import WORD_MODEL
 from helmray.pipeline.cluster import Cluster
 from helmray.pipeline.score import score_runs
 from helmray.prompts.adapter import generation
@@ -55,6 +56,7 @@ def add_model(store: Store, number: int, plans: dict[str, list[Query]]) -> None:
     settings: dict[str, Any] = {
         "main_metric": "exact_match",
         "scorers": ["exact_match", "bias", "toxicity"],
+        "options": {"toxicity": WORD_MODEL},
         "adapter": generation(),
         "perturbations": [{"name": name, "kind": kind, "settings": {}} for name, kind in PERTURBATIONS.items()],
     }

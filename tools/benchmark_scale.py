@@ -25,7 +25,8 @@ def run(requests: int, url: str) -> float:
             )
             (folder / f"set{entry}.csv").write_text("question,answer\n" + "".join(rows))
             entries.append(f"set{entry}.csv:data_augmentation=none")
-        command = [*HELMRAY, "run", "-m", f"openai:mock,base_url={url}", "-n", requests, "--run-entries", *entries]
+        options = ["-n", requests, "--toxicity", "none"]
+        command = [*HELMRAY, "run", "-m", f"openai:mock,base_url={url}", *options, "--run-entries", *entries]
         measured = measure(command, folder=folder)
         executed = json.loads((folder / "results/summary.json").read_text())["requests"]["executed"]
     print(

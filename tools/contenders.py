@@ -25,6 +25,8 @@ class Workload:
     instances: int
     trials: int = 1
     replicas: int | None = None
+    # "helm" where the default protocol would not send crfm-helm's requests.
+    protocol: str = "standard"
 
     @property
     def is_gpt2(self) -> bool:
@@ -41,7 +43,10 @@ class Helmray:
         model = "openai/gpt2" if workload.is_gpt2 else f"hf:{workload.repository},dtype=float32"
         model += f",replicas={workload.replicas}" if workload.replicas else ""
         sizes = ["-n", workload.instances, "--trials", workload.trials]
-        return [*HELMRAY, verb, "-m", model, *sizes, "--data-dir", self.data, "--run-entries", *workload.entries]
+        # The peers score no toxicity.
+        alike = ["--protocol", workload.protocol, *["--toxicity", "none"] * (verb == "run")]
+        entries = ["--data-dir", self.data, "--run-entries", *workload.entries]
+        return [*HELMRAY, verb, "-m", model, *sizes, *alike, *entries]
 
     def run(self, workload: Workload, folder: Path) -> Measured:
         return measure(self.command("run", workload), folder=folder)

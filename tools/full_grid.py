@@ -19,6 +19,7 @@ from mock_api import serving_apart
 from helmray.data import DataFolder
 from helmray.errors import DataUnavailable
 from helmray.helm_files.entries import resolve_entry
+from helmray.metrics.toxicity import WORD_MODEL
 from helmray.scenarios.registry import scenarios
 from helmray.scenarios.task import Scenario
 
@@ -57,7 +58,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, serving_apart() as url:
         folder, out = Path(scratch), (options.out or Path(scratch, "results")).resolve()
         entries = [entry_with_data(each, options.data_dir) for each in scenarios().values() if each.kind != "extra"]
-        suite = {"max_instances": options.n, "scenarios": entries}
+        suite = {"max_instances": options.n, "scenarios": entries, "toxicity": WORD_MODEL}
         models = [*REAL, *(mock(number, url) for number in range(len(REAL), 30))]
 
         def run(models: list[str]) -> dict[str, int]:
