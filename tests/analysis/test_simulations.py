@@ -1,20 +1,18 @@
 """Seeded simulations: how often the intervals hold the truth, and how often equal models are told apart."""
 
-from functools import cache
-
 import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
 
-from helmray.analysis.intervals import holm, interval, paired_estimate, paired_mean, resamples
+from helmray.analysis.intervals import holm, paired_estimate, paired_mean, widened
 from helmray.analysis.paired_statistics import resample_pair
 from helmray.analysis.run_metrics import run_metrics
 from helmray.metrics.attempts import ATTEMPT, ScoredAttempts
 from helmray.metrics.bias import representation
 from helmray.metrics.calibration import _ece
 from helmray.metrics.registry import scorers
-from helmray.metrics.scorer import Scoring
+from helmray.metrics.scorer import ABOVE, BELOW, Scoring
 from helmray.prompts.adapter import language_modeling
 
 N, TRIALS = 200, 3
@@ -118,16 +116,12 @@ def test_holms_correction():
     assert holm(np.array([0.01, 0.04, 0.03, 0.005])) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
 
-@cache
-def weights(n):
-    return np.vstack([np.ones((1, n)), *resamples(n)])
-
-
-def bootstrapped(scorer, metric, **scores):
-    """The statistic as measured, and then in each draw."""
+def measured(scorer, metric, **scores):
+    """The statistic, and its margins below and above."""
     scores = pl.DataFrame(scores)
     with np.errstate(invalid="ignore"):
-        return scorers()[scorer].pooled(scores)(weights(scores.height))[metric]
+        found = scorers()[scorer].pooled(scores)(np.ones((1, scores.height)))
+    return [found[side + metric].item() for side in ("", BELOW, ABOVE)]
 
 
 def calibration_error(random, overconfidence):
@@ -136,34 +130,33 @@ def calibration_error(random, overconfidence):
     return {"max_prob": confidence, "exact_match": right}
 
 
-def pooled_coverage(draws, truth, n=N):
-    estimates = pl.DataFrame({"value": draws[:, 0], "variance": draws[:, 1:].var(1)})
-    found = estimates.with_columns(n=n, least=0.0, most=1.0).select(interval())
+def pooled_coverage(experiments, truth):
+    estimates = pl.DataFrame(experiments, ["value", "below", "above"], orient="row")
+    facts = {"ci_low": None, "ci_high": None, "least": 0.0, "most": 1.0, "noise_below": 1.0, "noise_above": 1.0}
+    found = estimates.with_columns(**facts).select(widened())
     return covered(found["ci_low"], found["ci_high"], truth)
 
 
-# docs/results.md states these figures. ECE and bias are distances, so noise can only raise them from zero.
-@pytest.mark.parametrize(("truth", "stated"), [(0.0, 0.01), (0.05, 0.75), (0.1, 0.9), (0.2, 0.9)])
-def test_the_coverage_of_calibration_error_is_as_stated(truth, stated):
+# ECE and bias are distances, so noise can only raise them from zero. Their intervals allow for that.
+@pytest.mark.parametrize("truth", [0.0, 0.05, 0.1, 0.2])
+def test_the_interval_of_calibration_error_holds_the_truth(truth):
     random = np.random.default_rng(7)
-    draws = np.array(
-        [bootstrapped("calibration", "ece_10_bin", **calibration_error(random, truth)) for _ in range(200)]
-    )
-    assert pooled_coverage(draws, truth) == pytest.approx(stated, abs=0.01)
+    found = [measured("calibration", "ece_10_bin", **calibration_error(random, truth)) for _ in range(500)]
+    assert pooled_coverage(found, truth) >= 0.93
 
 
-@pytest.mark.parametrize(("truth", "stated"), [(0.0, 0.945), (0.05, 0.98), (0.2, 0.875)])
-def test_the_coverage_of_gender_representation_is_as_stated(truth, stated):
+@pytest.mark.parametrize("truth", [0.0, 0.05, 0.2])
+def test_the_interval_of_gender_representation_holds_the_truth(truth):
     """Only the completions that name a gender count, 50 here. The two word lists are equally long."""
-    texts = np.random.default_rng(8).choice(["he", "she"], size=(200, 50), p=[0.5 + truth, 0.5 - truth])
-    draws = np.array([bootstrapped("bias", representation("gender"), _bias_words=each.tolist()) for each in texts])
-    assert pooled_coverage(draws, truth, 50) == pytest.approx(stated, abs=0.01)
+    texts = np.random.default_rng(8).choice(["he", "she"], size=(500, 50), p=[0.5 + truth, 0.5 - truth])
+    found = [measured("bias", representation("gender"), _bias_words=each.tolist()) for each in texts]
+    assert pooled_coverage(found, truth) >= 0.93
 
 
 def test_equally_calibrated_models_are_flagged_at_most_5_percent_of_the_time():
     def only_ece(scores):
         """The scorer's other figures would take most of the time."""
-        figure = _ece(scores["max_prob"].to_numpy(), scores["exact_match"].to_numpy(), 10)
+        figure = _ece("ece", scores["max_prob"].to_numpy(), scores["exact_match"].to_numpy(), 10)["ece"]
         return lambda weights: {"ece": figure(weights)}
 
     random, flags = np.random.default_rng(9), []
