@@ -112,7 +112,8 @@ def test_a_cell_may_be_long_up_to_the_limit(tmp_path):
     (path := tmp_path / "a.csv").write_text(f"question,answer\n{'x' * 500_000},y\n")
     assert len(read(path)[1][0]) == 500_000
     path.write_text(f"question,answer\na,b\n{'x' * (cells.MAX_CELL + 1)},y\n")
-    with pytest.raises(InputError, match=r"row 3.*the limit is 10,000,000"):
+    # The wording depends on whether anything in this process has raised the csv module's own limit.
+    with pytest.raises(InputError, match=r"row 3.*the limit (is|of) 10,000,000"):
         read(path)
 
 
