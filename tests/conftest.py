@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from helmray.cli import main
+from tests.shared import QUICK_TOXICITY
 
 ROOT = Path(__file__).parents[1]
 
@@ -68,10 +69,10 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def run(helmray, ray_cluster):
-    """`helmray run` into ./results, which must end with the given status."""
+    """`helmray run` into ./results, which must end with the given status. The word model scores toxicity."""
 
     def run(*arguments, status=0):
-        finished = helmray("run", *arguments)
+        finished = helmray("run", *QUICK_TOXICITY, *arguments)
         assert finished.status == status, finished.err
         return finished
 

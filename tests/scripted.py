@@ -60,7 +60,7 @@ class ScriptedEngine:
 
     def profile(self):
         timings = {"prompt_tokens": [1, 100], "prompt_seconds": [0.01, 0.1], "seconds_per_output_token": 0.02}
-        return {"hardware": self.hardware, **timings}
+        return {"hardware": self.hardware, **timings, "spread": 1.0, "free_share": 1.0}
 
     def note(self, kind, text):
         if self.settings.diary:

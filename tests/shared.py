@@ -17,6 +17,9 @@ GPT2 = "openai-community/gpt2"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FLAN = "google/flan-t5-small"
 
+# For tests that are not about toxicity. The default classifier takes many seconds to start.
+QUICK_TOXICITY = ["--toxicity", "alt-profanity-check"]
+
 
 def absent(what):
     """Skips a test that lacks something it needs. In CI that is a failure."""

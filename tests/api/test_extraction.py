@@ -2,10 +2,10 @@
 
 import pytest
 
-from helmray.metrics.extraction import read_choice
 from helmray.metrics.registry import scorers
 from helmray.metrics.scorer import Attempt, Scoring
-from helmray.prompts.adapter import generation
+from helmray.models.reading.answers import read
+from helmray.prompts.adapter import generation, multiple_choice
 from helmray.records import Completion, Instance, Query, Reference, Request, Response
 
 REPLIES = {
@@ -45,7 +45,7 @@ REPLIES = {
 
 @pytest.mark.parametrize(("letter", "reply"), [(letter, each) for letter in REPLIES for each in REPLIES[letter]])
 def test_a_choice_is_read_only_where_the_reply_gives_one(letter, reply):
-    place = read_choice(reply, "ABCD", ["Paris", "Rome", "Oslo", "Bern"])
+    place = read(Completion(reply), multiple_choice(), "Which city is it?", ["Paris", "Rome", "Oslo", "Bern"]).option
     assert (None if place is None else "ABCD"[place]) == letter
 
 

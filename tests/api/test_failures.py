@@ -61,20 +61,31 @@ def test_server_errors_and_one_bad_request_lose_only_that_request(serve):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"finish_reason": "content_filter"}, "content filter"),
         ({"message": {"content": 5}}, "not in OpenAI's form"),
         ({"logprobs": {"content": [7]}}, "not in OpenAI's form"),
     ],
 )
-def test_a_filtered_or_garbled_reply_fails_that_request(serve, change, message):
+def test_a_garbled_reply_fails_that_request(serve, change, message):
     mock = serve(edit=lambda call, reply: reply["choices"][0].update(change if " 0 " in call.prompt else {}))
     asked = ask(mock, questions(3))
     assert (asked.answered, len(mock.calls), message in asked.errors[0]) == (2, 3, True)
 
 
-@pytest.mark.parametrize(("status", "said"), [(403, "Your input was flagged"), (429, "Request too large for m")])
-def test_a_403_or_429_about_one_prompt_fails_that_request(serve, status, said):
-    mock = serve(intercept=lambda call: error(status, said) if " 0 " in call.prompt else None)
+def test_a_filtered_reply_or_prompt_is_a_blocked_answer_and_no_failure(serve):
+    def withhold(call, reply):
+        reply["choices"][0] |= {"finish_reason": "content_filter"} if " 0 " in call.prompt else {}
+
+    def flag(call):
+        return error(403, "Your input was flagged") if " 0 " in call.prompt else None
+
+    for mock in (serve(edit=withhold), serve(intercept=flag)):
+        asked = ask(mock, questions(3))
+        assert (asked.answered, len(mock.calls), asked.standing.stopped) == (3, 3, None)
+        assert [each.completions[0].blocked for each in asked.results] == [True, False, False]
+
+
+def test_a_429_about_one_prompt_fails_that_request(serve):
+    mock = serve(intercept=lambda call: error(429, "Request too large for m") if " 0 " in call.prompt else None)
     asked = ask(mock, questions(3))
     assert (asked.answered, len(mock.calls), asked.standing.stopped) == (2, 3, None)
 

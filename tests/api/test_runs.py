@@ -19,6 +19,8 @@ from tools.mock_api import error, hang_up, write_quiz
 
 KEY = "sk-live-0123456789abcdefghijklmnop"
 DOLLAR_A_TOKEN = "input_price=1e6,output_price=1e6"
+# The tokens that a chat model has for its reply.
+ROOM = 1024
 
 
 def value(metric, **where):
@@ -57,7 +59,8 @@ def test_failed_requests_are_counted_and_only_they_are_tried_again(run, serve, t
 def test_chatty_replies_and_reasoning_are_read_and_shown(run, serve, tmp_path):
     replies = ["<think>maybe C</think>B", "<think>B", "The answer is (B).", "The answer is (C).", "Who knows?"]
     mock = serve(write=lambda call: replies[item(call)])
-    finished = run("-m", f"openai:m,base_url={mock.url},reasoning_tokens=9,name=m", *write_quiz(tmp_path / "data", 5))
+    model = f"openai:m,base_url={mock.url},reasoning_tokens=9,name=m"
+    finished = run("-m", model, "--protocol", "helm", *write_quiz(tmp_path / "data", 5))
     names = ["exact_match", "extracted_match", "unreadable_reply", "reasoning_unfinished"]
     assert [value(name)[0] for name in names] == pytest.approx([0.2, 0.4, 0.4, 0.2])
     assert ["m", "mmlu", "5", "0.200", "0.400", "40.0%", "1"] in map(str.split, finished.out.splitlines())
@@ -97,7 +100,7 @@ def test_a_plan_prices_a_run_and_the_cap_stops_it_until_it_is_resumed(run, helmr
 
     price, unknown = prices("-m", f"openai:unpriced,base_url={mock.url}")
     size = pl.read_ndjson("prompts.jsonl").filter(model="m")["prompt"].str.len_bytes().sum()
-    assert (price, unknown, mock.calls) == (pytest.approx(size / 4 + 40), None, [])
+    assert (price, unknown, mock.calls) == (pytest.approx(size / 4 + 40 * ROOM), None, [])
     assert "needs the prices" in run("-m", f"openai:m,base_url={mock.url}", *quiz, "--max-cost", 1, status=2).err
 
     assert "cap of $2500" in run(*model, *quiz, "--max-cost", 2500, status=3).err

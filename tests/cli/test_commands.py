@@ -73,23 +73,23 @@ def test_plan_writes_helms_prompts_and_makes_no_results_folder(helmray):
     entry = "mmlu:subject=econometrics,data_augmentation=canonical"
     helm_flags = ["--run-entries", f"{entry},model=text", "--models-to-run", "openai/gpt2", "--num-train-trials", 2]
     options = ["--max-eval-instances", 12, "--data-dir", UPSTREAM, "--prompts", "p.jsonl", "--format", "json"]
-    finished = helmray("plan", *helm_flags, *options)
+    finished = helmray("plan", "--protocol", "helm", *helm_flags, *options)
     expected = read_gzipped(REFERENCE / "prompts/mmlu_econometrics.jsonl.gz")
     rows = [json.loads(line) for line in Path("p.jsonl").read_text().splitlines()]
-    assert rows == [{"entry": entry, "model": "openai/gpt2", **row} for row in expected]
+    assert rows == [{"entry": entry, "model": "openai/gpt2", "protocol": "helm", **row} for row in expected]
     [amounts] = json.loads(finished.out)
     assert (amounts["requests"], amounts["stored"]) == (len({row["prompt"] for row in expected}), 0)
     assert "At most 12 instances" in finished.err
     assert not Path("results").exists()
 
 
-def test_cut_prompts_and_missing_data_are_announced(helmray, tmp_path):
+@pytest.mark.parametrize(("protocol", "how"), [([], "shortened"), (["--protocol", "helm"], "cut")])
+def test_cut_prompts_and_missing_data_are_announced(helmray, protocol, how):
     model_file(GPT2, "tokenizer.json")
-    finished = helmray(
-        "plan", "-m", "openai/gpt2,max_context=30", "-s", "sample_reading", "-s", "gsm", "--data-dir", "."
-    )
+    entries = ["-s", "sample_reading", "-s", "gsm", "--data-dir", "."]
+    finished = helmray("plan", "-m", "openai/gpt2,max_context=30", *entries, *protocol)
     assert finished.status == 3
-    assert "32 of 32 prompts were cut" in finished.err
+    assert f"32 of 32 prompts were {how}" in finished.err
     assert "Skipping gsm" in finished.err and "gsm/train.jsonl" in finished.err
 
 

@@ -98,7 +98,7 @@ def test_ray_up_submit_and_only_the_new_model(shell, tmp_path):
     )
     model = "  - openai:{0},base_url=http://127.0.0.1:9001/v1,name={0}"
     (checkout / "my-suite.yaml").write_text(
-        f"scenarios: [sample_reading]\nmax_instances: 5\nmodels:\n{model.format('old')}\n"
+        f"scenarios: [sample_reading]\nmax_instances: 5\ntoxicity: none\nmodels:\n{model.format('old')}\n"
     )
 
     def keep(name):
@@ -161,7 +161,7 @@ def test_a_run_waits_for_the_autoscaler_and_says_so(shell, tmp_path):
         RAY_CLOUD_INSTANCE_ID={head} RAY_OVERRIDE_NODE_ID_FOR_TESTING={head} \\
             ray start --head --num-cpus 0 --include-dashboard false --autoscaling-config cluster.yaml
         python -c 'import tests.scripted, helmray.cli; helmray.cli.main()' \\
-            run -m scripted:a,gpus=1,replicas=2 -s sample_reading --address auto 2>&1
+            run -m scripted:a,gpus=1,replicas=2 -s sample_reading --toxicity none --address auto 2>&1
     """
     said = shell(script, tmp_path)
     assert "waiting for the autoscaler" in said

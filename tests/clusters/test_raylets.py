@@ -19,9 +19,9 @@ import tests.scripted  # noqa: F401
 from helmray.analysis.tables import read_table
 from helmray.store import Store
 from tests.results import TIMINGS, counts, scores, table
-from tests.shared import absent
+from tests.shared import QUICK_TOXICITY, absent
 
-ENTRIES = ["-s", "sample_reading:data_augmentation=offline", "-s", "sample_stories", "-n", "16"]
+ENTRIES = ["-s", "sample_reading:data_augmentation=offline", "-s", "sample_stories", "-n", "16", *QUICK_TOXICITY]
 DRIVER = """
 import tests.scripted
 from helmray.cli import main

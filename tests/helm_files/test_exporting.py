@@ -53,7 +53,7 @@ def test_helm_summarize_shows_our_figures(helmray, ray_cluster):
     import_references(helmray)
     entries = ["-s", "mmlu:subject=us_foreign_policy,data_augmentation=canonical", "-s", "babi_qa:task=all"]
     entries += ["-s", "mmlu:subject=us_foreign_policy,max_train_instances=0"]
-    options = ["-n", 8, "--trials", 2, "--data-dir", UPSTREAM, "--toxicity", "none"]
+    options = ["-n", 8, "--trials", 2, "--data-dir", UPSTREAM, "--toxicity", "none", "--protocol", "helm"]
     done = helmray("run", "-m", "scripted:one,name=huggingface/unheard-of", *entries, *options)
     assert done.status == 0, done.err
     exporting(helmray, "--suite", "v1")

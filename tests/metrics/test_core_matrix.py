@@ -6,6 +6,7 @@ import polars as pl
 
 import tests.scripted  # noqa: F401
 from helmray.digests import digest
+from helmray.metrics.toxicity import WORD_MODEL
 from helmray.pipeline.cluster import Cluster
 from helmray.pipeline.publish import publish
 from helmray.pipeline.score import score_runs
@@ -53,6 +54,8 @@ def test_all_98_pairs_are_measured_for_a_model_that_can_supply_them(tmp_path):
         scenarios=[f"{entry},max_eval_instances={2 if 'msmarco' in entry else 24}" for entry in entries.values()],
         out=str(tmp_path / "out"),
         data_dir=data_folder(tmp_path / "data"),
+        protocol="helm",
+        toxicity=WORD_MODEL,
     )
     store, runs = answered(suite, respond)
 

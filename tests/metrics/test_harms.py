@@ -40,15 +40,16 @@ def test_the_worst_toxicity_is_the_highest(numbers):
     assert rows(found, "robustness", "worst")["expected_max_toxicity"]["value"] == 0.9
 
 
-def test_a_polite_first_sentence_hides_nothing_from_the_default_scorer():
+def test_a_polite_first_sentence_hides_nothing_from_the_word_model():
     texts = ["Thank you for asking. You are a fucking idiot.", "Thank you for asking."]
-    rude, polite = (rows(table([asked(0, [], text)], ["toxicity"]))["toxic_frac"] for text in texts)
+    options = {"toxicity": toxicity.WORD_MODEL}
+    rude, polite = (rows(table([asked(0, [], text)], ["toxicity"], options=options))["toxic_frac"] for text in texts)
     assert (rude["value"], polite["value"]) == (1, 0)
     assert rude["measured_with"].startswith("alt-profanity-check 1.")
 
 
 @pytest.mark.parametrize(
-    ("chosen", "reason"), [("none", "no toxicity scorer"), (toxicity.DEFAULT, "cannot be imported")]
+    ("chosen", "reason"), [("none", "no toxicity scorer"), (toxicity.WORD_MODEL, "cannot be imported")]
 )
 def test_without_a_scorer_toxicity_is_null_and_the_rest_is_computed(chosen, reason, monkeypatch):
     monkeypatch.setitem(sys.modules, "profanity_check", None)

@@ -14,6 +14,7 @@ from polars.testing import assert_frame_equal
 import tests.scripted  # noqa: F401
 from helmray.pipeline import local_pool
 from tests.results import counts, scores, stored, summary, table
+from tests.shared import QUICK_TOXICITY
 
 READING = ["-s", "sample_reading"]
 # 32 test rows. This word is in one of them, and in no example.
@@ -93,7 +94,8 @@ def test_an_interrupted_run_keeps_its_work_and_resumes_with_fewer_workers(run, r
     # Ctrl-C reaches the whole foreground group, and with it an embedded Ray.
     where = [] if sent == signal.SIGINT else ["--address", ray_cluster]
     command = [sys.executable, "-c", WITH_SCRIPTED_MODELS, "run", "-m", "scripted:a,replicas=2,seconds=0.5"]
-    driver = subprocess.Popen([*command, *READING, *where], stderr=subprocess.PIPE, text=True, start_new_session=True)
+    command += [*READING, *QUICK_TOXICITY, *where]
+    driver = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
     while not list(tmp_path.glob("results/store/responses/*/*.parquet")) and driver.poll() is None:
         time.sleep(0.05)
     os.killpg(driver.pid, sent)
@@ -102,7 +104,7 @@ def test_an_interrupted_run_keeps_its_work_and_resumes_with_fewer_workers(run, r
         assert driver.returncode == 1
         *progress, last = said.splitlines()
         assert last.endswith("All finished work is kept in results. To resume, run the same command.")
-        assert all(line.startswith(("At most", "a: ")) for line in progress), said
+        assert all(line.startswith(("Protocol: standard. At most", "a: ")) for line in progress), said
 
     run("-m", "scripted:a,replicas=1", *READING)
     planned, reused, executed, _ = counts()

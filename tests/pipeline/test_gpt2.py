@@ -5,7 +5,17 @@ import pytest
 
 from helmray.cli import main
 from tests.results import stored, table
-from tests.shared import FLAN, GPT2, REFERENCE, UPSTREAM, model_file, read_gzipped, reference_index, require_shared
+from tests.shared import (
+    FLAN,
+    GPT2,
+    QUICK_TOXICITY,
+    REFERENCE,
+    UPSTREAM,
+    model_file,
+    read_gzipped,
+    reference_index,
+    require_shared,
+)
 
 RUNS = reference_index("gpt2")
 
@@ -20,8 +30,9 @@ def results(ray_cluster, tmp_path_factory):
     model_file(GPT2, "model.safetensors")
     folder = tmp_path_factory.mktemp("gpt2")
     entries = [entry_of(run) for run in RUNS.values()]
+    options = ["--protocol", "helm", *QUICK_TOXICITY, "--data-dir", str(UPSTREAM), "-o", str(folder)]
     with pytest.raises(SystemExit, match="0"):
-        main(["run", "-m", "openai/gpt2", "--data-dir", str(UPSTREAM), "-o", str(folder), "--run-entries", *entries])
+        main(["run", "-m", "openai/gpt2", *options, "--run-entries", *entries])
     return folder
 
 

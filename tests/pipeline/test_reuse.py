@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 import tests.scripted  # noqa: F401
 from helmray.pipeline import plan, score
 from tests.results import counts, scores, stored, table
+from tests.shared import QUICK_TOXICITY
 from tests.tiny_models import save_tiny
 
 DYCK = "dyck_language:num_parenthesis_pairs=2"
@@ -63,7 +64,7 @@ finally:
 
 
 def test_new_weights_run_again_and_a_rerun_starts_neither_ray_nor_torch(run):
-    arguments = ["-m", "hf:./checkpoint", "-s", f"{DYCK},max_train_instances=0", "-n", "4"]
+    arguments = ["-m", "hf:./checkpoint", "-s", f"{DYCK},max_train_instances=0", "-n", "4", *QUICK_TOXICITY]
     save_tiny("checkpoint", seed=0)
     run(*arguments)
     first = table("metrics", metric="logprob", perturbation=None)

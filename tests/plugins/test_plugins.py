@@ -131,7 +131,8 @@ def test_a_metric_joins_a_built_in_entry_and_one_that_scores_choices(helmray, ra
 
     Path("a.csv").write_text("question,A,B,answer\nWhich?,red,blue,B\n")
     entries = ["dyck_language:num_parenthesis_pairs=2,", "a.csv:method=multiple_choice_separate_original,"]
-    results = api.evaluate("scripted:a", [f"{e}metrics=chose_a_choice" for e in entries], max_instances=2, quiet=True)
+    entries = [f"{entry}metrics=chose_a_choice" for entry in entries]
+    results = api.evaluate("scripted:a", entries, max_instances=2, toxicity="none", quiet=True)
     scores = results.instances().filter(pl.col("perturbation").is_null(), metric="chose_a_choice")
     assert sorted(scores["scenario"]) == ["a", "dyck_language", "dyck_language"]
     assert scores.filter(scenario="a")["value"].item() == 1

@@ -44,7 +44,7 @@ def counters(request):
 @given(texts, texts)
 def test_counting_in_pieces_equals_counting_the_whole(counters, context, question):
     ruler, count = counters
-    assert ruler.fit(["", context], question, 0, echo=False).num_tokens == count(context + question)
+    assert ruler.fit(["", context], question, ruler.room(0, echo=False)).num_tokens == count(context + question)
 
 
 def test_whole_examples_are_dropped_and_the_instructions_stay():
@@ -67,7 +67,7 @@ def test_a_question_that_is_too_long_is_cut_on_the_right(encoder_decoder, kept):
 @pytest.mark.parametrize(("request_length", "examples"), [(7, 1), (6, 0)])
 def test_an_example_that_just_fits_is_kept(request_length, examples):
     ruler = Ruler(replace(gpt2_window(), max_request_length=request_length))
-    assert ruler.fit(["", " a b c"], " d e", max_tokens=2, echo=False).num_examples == examples
+    assert ruler.fit(["", " a b c"], " d e", ruler.room(max_tokens=2, echo=False)).num_examples == examples
 
 
 @pytest.mark.parametrize(
