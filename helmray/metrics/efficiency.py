@@ -116,7 +116,7 @@ def _helm_estimate(table: Mapping[str, Any], prompt_tokens: int, output_tokens: 
 
 
 def _latencies(attempt: Attempt) -> Scores:
-    """Notes the prompt tokens, the further output tokens and the seconds of each request, and whether it was unqueued."""
+    """Notes each request's prompt tokens, further output tokens and seconds, and whether it was unqueued."""
     noted: list[float] = []
     for query, response in attempt.usual:
         if response.batch_time is None or response.batch_size != 1:

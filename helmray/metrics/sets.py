@@ -36,7 +36,7 @@ def _set_match(name: str, description: str, compare: Comparison) -> None:
     def standard(gold: str, answer: str) -> float:
         (subject, wanted), (other, given) = _said(gold), _said(answer)
         if not wanted:
-            return bool(re.match(r"(?i)\W*nothing\b", answer))
+            return bool(re.search(r"(?i)\bnothing\b", answer)) and not (given and other)
         return compare(wanted, given) if other[-1:] in (subject[-1:], [], ["it"]) else 0.0
 
     text_match(description, name, corrected, standard)(match)

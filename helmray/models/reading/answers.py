@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Literal
 
 from helmray.models.reading import formulas, options, spans
@@ -26,7 +26,8 @@ _RECONSIDERS = re.compile(
     r"\b(?:wait|reconsider|double-check|on second thought|let me (?:re)?(?:check|verify))\b", re.I
 )
 # Of a longer reply, this many characters at each end are read. No answer lies in the middle of so much.
-_ENDS = 8000
+_ENDS = 3000
+_LONG = ("prose", "continuation", "open", "timed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,16 +100,20 @@ def _first_answer(
     reply: Completion, adapter: Adapter, question: str, names: Sequence[str], choices: Sequence[str]
 ) -> tuple[Text, Found | None]:
     """A model that follows the examples may go on to make up more of them. Their answers are not its answer."""
-    written = reply.text
-    if len(written) > 2 * _ENDS and adapter.form not in ("prose", "continuation", "open", "timed"):
-        written = written[:_ENDS] + " " * (len(written) - 2 * _ENDS) + written[-_ENDS:]
-    whole = Text(written, adapter.output_prefix, latex=adapter.form not in ("math", "symbols", "continuation"))
+    latex, has_angles = (
+        adapter.form not in ("math", "symbols", "continuation"),
+        adapter.form == "symbols" and "<" in question,
+    )
+    whole = Text(reply.text, adapter.output_prefix, latex, not has_angles, ends=0 if adapter.form in _LONG else _ENDS)
     opener = adapter.input_prefix.strip()
     starts = re.finditer(rf"\n *{re.escape(opener)}", whole.body) if opener.endswith(":") else ()
-    for text in (*(whole.up_to(each.start()) for each, _ in zip(starts, range(2), strict=False)), whole):
+    parts = [*(whole.only(Span(0, each.start())) for each in islice(starts, 2)), whole]
+    if adapter.form not in _LONG:
+        parts = [each for part in parts for each in (part.corrected(), part) if each]
+    for text in parts:
         match adapter.form:
             case "letter":
-                found = options.find_choice(text, names, choices, any_case=reply.finish_reason != "length")
+                found = options.find_choice(text, question, names, choices, any_case=reply.finish_reason != "length")
             case "label":
                 found = options.find_label(text, names)
             case "number":
@@ -130,7 +135,7 @@ def _first_answer(
 
 def _was_given_first(text: Text, found: Found, adapter: Adapter) -> bool:
     """Whether a reply that was cut off had opened with its answer, and had not gone back on it."""
-    if adapter.form == "prose" or _RECONSIDERS.search(text.body):
+    if adapter.form == "prose" or _RECONSIDERS.search(text.plain):
         return False
     if len(text.body) < len(text.plain):  # It went on to a question of its own.
         return True

@@ -1,7 +1,8 @@
 """Finds an answer that is a number, a mathematical expression, or a row of symbols."""
 
 import re
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from helmray.models.reading.quantities import Quantity, quantities, sole_quantity
@@ -13,8 +14,13 @@ _DOUBT = re.compile(
 _EQUALS = re.compile(r"=|≈|\bequals\b")
 # Where a reason or an aside starts.
 _ASIDE = re.compile(
-    r",? \((?![^()]*\) *[-+*/×=])|,? (?:because|since|as|which|after|if|given|not|rather than)\b|;| [–—] ", re.I
+    r",? \((?![^()]*\) *[-+*/×=])|,? (?:because|since|as|which|after|if|given|not|from|by|over|rather than)\b|;| [–—] ",
+    re.I,
 )
+_UNSURE = re.compile(r"\W*I (?:don't|do not) know|\W*I'm not sure|\W*(?:it )?can ?not be determined", re.IGNORECASE)
+_SUPPOSES = re.compile(r"If\b.*(?:'d|\bwould)\b")
+_ASKS_FOR_MONEY = re.compile(r"(?i)(?:how much|dollars|cost|price)[^.?]*[.?]?\s*$")
+_ASSERTS = ("total is ", "result is ", "it is ", "It is ", "it's ", "It's ", "we get ", "I get ")
 _CALCULATION = re.compile(r"<<[^<>\n]*>>")
 _DELIMITED = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$(.+?)(?<!\\)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _PROSE = re.compile(r"(?<![\\{\w])[A-Za-z]{2,}(?:'s)? [A-Za-z]{2,}\b(?![^{}]*\})|(?<![\\{\w])(?:is|[Ii]t's|get)\b")
@@ -28,22 +34,32 @@ def find_number(text: Text, question: str) -> Found | None:
         if _within(numbers, stated):
             sentence = next(each for each in text.sentences(stated) if _within(numbers, each))
             return _one_of(text, numbers, sentence, first=True)
+    if _UNSURE.match(text.body):
+        return None
     given = {each.value for each in quantities(question)}
     for part in (text.before_explanation(), text.whole):
         sentences = [each for each in text.sentences(part) if _within(numbers, each)]
+        sentences = [each for each in sentences if not _SUPPOSES.match(text[each])] or sentences
         sentences = [each for each in sentences if not all(x.in_words for x in _within(numbers, each))] or sentences
         if not sentences:
             continue
         bold = [each for each in text.bold_in(part) if _within(numbers, each)]
         last = sentences[-1]
         # "1." before a step of the working is no answer.
-        opens = sole_quantity(text[sentences[0]]) and not re.match(r"1\. +\S", text.body[sentences[0].start :])
+        opens = _within(numbers, sentences[0])[0].span.start == sentences[0].start and text[sentences[0]].count(" ") < 3
+        opens = (
+            opens
+            and not _EQUALS.search(text[sentences[0]])
+            and not re.match(r"1\. +\S", text.body[sentences[0].start :])
+        )
         if bold and (len(bold) == 1 or bold[-1].start >= last.start) and not _concluded_after(text, bold[-1], last):
             return _one_of(text, numbers, bold[-1], first=True)
         if opens and not sole_quantity(text[last]) and not _concluded_after(text, sentences[0], last):
             return _one_of(text, numbers, sentences[0], first=True)
         new = [each for each in _within(numbers, last) if each.value not in given]
-        return _one_of(text, numbers, last, first=False, preferred=new)
+        asserted = [each for each in _within(numbers, last) if text.body.endswith(_ASSERTS, 0, each.span.start)]
+        money = [each for each in new if each.unit in ("$", "€", "£") and _ASKS_FOR_MONEY.search(question[-200:])]
+        return _one_of(text, numbers, last, first=False, preferred=money or asserted or new)
     return None
 
 
@@ -52,24 +68,27 @@ def _concluded_after(text: Text, span: Span, last: Span) -> bool:
 
 
 def _one_of(
-    text: Text, numbers: Sequence[Quantity], span: Span, first: bool, preferred: Sequence[Quantity] = ()
+    text: Text, numbers: Sequence[Quantity], span: Span, first: bool, preferred: Collection[Quantity] = ()
 ) -> Found | None:
     """The result that a stretch gives. None where that is one of several."""
     own = _within(numbers, span)
     own = [each for each in own if not each.in_words] or own
     aside = _ASIDE.search(text.body, own[0].span.end, span.end)
     clause = Span(span.start, aside.start()) if aside else span
-    if aside and not first and (_EQUALS.search(text.body, aside.end(), span.end) and "(" not in aside[0]):
-        clause = span if not set(preferred) & set(_within(own, clause)) else clause
-    elif aside and preferred and not set(preferred) & set(_within(own, clause)):
+    preferred = frozenset(preferred)
+    if preferred and preferred.isdisjoint(_within(own, clause)):
         clause = span
     own = _within(own, clause)
     signs = [found.end() for found in _EQUALS.finditer(text.body, *clause)]
     results = _within(own, Span(signs[-1], clause.end)) if signs else []
     chosen = results[0] if results else own[0] if first else ([each for each in own if each in preferred] or own)[-1]
     for left, right in pairwise(numbers):
+        if chosen not in (left, right):
+            continue
         between = text[Span(left.span.end, right.span.start)]
-        if chosen in (left, right) and left.value != right.value and _DOUBT.fullmatch(between):
+        if between == " and " and text.body.endswith("between ", 0, left.span.start):
+            return None
+        if left.value != right.value and _DOUBT.fullmatch(between):
             rest = text.body[right.span.end :].partition("\n")[0]
             start = text.body[: left.span.start].rpartition("\n")[2]
             # A comma or a line break also stands between a result and the next clause.
@@ -79,7 +98,8 @@ def _one_of(
 
 
 def _within(numbers: Sequence[Quantity], span: Span) -> list[Quantity]:
-    return [each for each in numbers if span.start < each.span.end <= span.end]
+    first, last = (bisect_right(numbers, place, key=lambda each: each.span.end) for place in span)
+    return list(numbers[first:last])
 
 
 def find_expression(text: Text) -> Found | None:
@@ -88,20 +108,25 @@ def find_expression(text: Text) -> Found | None:
         between = text[Span(boxes[-2].end, boxes[-1].start)] if len(boxes) > 1 else ""
         doubted = re.fullmatch(r"\W*(?:or\W*)?\\boxed\s*\{", between) and text[boxes[-2]] != text[boxes[-1]]
         return None if doubted else Found(text.written(boxes[-1]), boxes[-1])
-    sentences = text.sentences(text.before_explanation())
-    places = [
-        *text.stated[-1:],
-        *text.bold[-1:],
-        *(each for each in reversed(sentences) if re.search(r"[\d$\\]", text[each])),
-    ]
-    if len(sentences) == 1 or not (text.stated or _PROSE.search(text.body)):
+    # A displayed formula may take several lines, so those are looked for in all of the reply.
+    part = text.before_explanation()
+    lines = text.lines(part)
+    opening = [each for each in lines[:1] if _DELIMITED.fullmatch(text[each].rstrip(".")) and len(lines) == 2]
+    places = [*text.stated[-1:], *text.bold[-1:], *opening]
+    places = [Span(each.start, len(text.body)) if text[each] in ("$$", "\\[") else each for each in places]
+    if _DELIMITED.search(text.body, *part):
+        places.append(part)
+    elif len(lines) == 1 and not _PROSE.search(text.body):
         places.append(text.whole)
+    places += [each for each in reversed(text.sentences(part)) if re.search(r"[\d\\]", text[each])]
     for place in places:
         found = [Span(*each.span(each.lastindex or 0)) for each in _DELIMITED.finditer(text.body, *place)]
-        if len(found) > 1 and re.search(r"\bor\b", text[Span(found[0].end, found[-1].start)]):
+        found = found[:2] if place in text.stated else found[-2:]
+        if len(found) > 1 and re.fullmatch(r"\W*or\W*", text[Span(found[0].end, found[1].start)]):
             return None
         if found:
-            span = text.trimmed(found[0] if place in text.stated else found[-1])
+            span = text.trimmed(found[0] if place.start in [each.start for each in text.stated] else found[-1])
+            span = Span(span.start, span.start + len(text[span].rstrip(" .,")))
         elif not _PROSE.search(text[bare := text.sentences(place)[0]]):
             span = text.trimmed(Span(bare.start, bare.start + len(text[bare].rstrip("."))))
             span = span if "\\$" in text[span] else text.trimmed(span, "$")
@@ -137,10 +162,8 @@ def find_symbols(text: Text, question: str) -> Found | None:
 
 
 def _chosen_run(text: Text, runs: Sequence[Span], place: Span, question: str) -> Found | None:
-    def is_line(run: Span) -> bool:
-        return any(text.trimmed(line, ".") == run for line in text.lines(place))
-
-    own_lines = [each for each in runs if is_line(each) and text[each] != question]
+    lines = {text.trimmed(line, ".") for line in text.lines(place)}
+    own_lines = [each for each in runs if each in lines and text[each] != question]
     longest = max(reversed(runs), key=lambda run: (text[run] != question, len(text[run].split())))
     span = runs[0] if place in text.stated or runs[0].start == text.whole.start else (own_lines or [longest])[-1]
     others = [each for each in runs if text[each] != text[span]]

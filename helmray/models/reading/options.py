@@ -9,18 +9,27 @@ from typing import NamedTuple
 from helmray.models.reading.text import CONCLUDES, USUAL_CHARACTERS, Found, Span, Text
 
 _YES = r"yes|yeah|yep|yup|affirmative|ja|oui|sí|sim|да|是的|是|はい"
-_NO = r"no|nope|nah|nein|non|não|нет|不是|否|いいえ|(?:afraid|absolutely|certainly|definitely|of course|think) not|not at all"
+_NO = (
+    r"no|nope|nah|nein|non|não|нет|不是|否|いいえ|not at all"
+    r"|(?:afraid|absolutely|certainly|definitely|of course|think) not"
+)
 # "No" is also a word before a noun, so it answers only where a clause ends after it.
-_CLAUSE_ENDS = r"(?= *(?:[^\w\s'-]|$|\n| - )| (?:or|and|because|as|since|but|it|it's|they|there|we|you|I|the|that)\b)"
+_CLAUSE_ENDS = (
+    r"(?= *(?:[^\w\s-]|$|\n| - )"
+    r"| (?:or|and|because|as|since|but|it|they|there|we|you|I|the|that|on|here|for|to|is|would|based)\b)"
+)
 _YES_OR_NO = re.compile(rf"(?<![\w-])(?:({_YES})(?!\w)|({_NO})(?!\w){_CLAUSE_ENDS})", re.IGNORECASE)
 _TRUE_OR_FALSE = re.compile(
     r"\b(?:(true|(?:^|(?<=that's )|(?<=that is ))(?:correct|right)(?=[.!,]|$))|(false|untrue|incorrect))\b",
     re.IGNORECASE,
 )
+# Of a reply that names options without end, so many of the first and of the last mentions are weighed.
+_MOST = 40
 _BINARY = ({"yes", "no"}, {"true", "false"})
 
 _DENIED = re.compile(
-    r"(?:\bnot|n't|\bcannot|\bnever|\bneither|\bnor|rather than|instead of|rul\w+ out|eliminat\w+|exclud\w+|\bunlike)"
+    r"(?:\bnot|n't|\bcannot|\bnever|\bneither|\bnor|rather than|instead of|\bno|rul\w+ out"
+    r"|eliminat\w+|exclud\w+|\bunlike)"
     r"(?: (?:be|an?|the|really|very|quite|at all|seem|sound|think|say|it's|it is|option|choice))* *[(\[\"']?\Z",
     re.IGNORECASE,
 )
@@ -30,19 +39,23 @@ _REJECTED = re.compile(
     r"|[)\]\"']* (?:isn't|is not|doesn't|does not|can't|cannot)\b",
     re.IGNORECASE,
 )
-_ENDORSED = re.compile(rf"{_VERDICT}(?:(?:the |my )?(?:correct|right|best|answer)\b|✅|✓|✔)", re.IGNORECASE)
+_ENDORSED = re.compile(
+    rf"{_VERDICT}(?:(?:the |my )?(?:correct|right|best|answer)\b|(?:by far )?(?:the )?most (?:plausible|likely)|✅|✓|✔)",
+    re.IGNORECASE,
+)
 # What stands between the items of a list, or between the two sides of a doubt.
 _JOINS = re.compile(
     r"(?:[\W_]|\b(?:or|and|vs|maybe|perhaps|possibly|either|option|choice|oder|ou)\b|或|\d+[.)])*", re.I
 )
-# "A" and "I" are words, and a capital after a noun is part of a name, as in "vitamin C".
-_INTRODUCES = re.compile(
-    r"(?:^|[^\w\s]|\n|\b(?:option|choice|letter|answer|is|be|was|with|choose|pick|select|say|or|and|not|nor|than|so"
-    r"|of|out|leaves|to|therefore|thus|hence|clearly|definitely|probably|likely|maybe|perhaps|think|but|only)|'s"
-    r"|[^\x00-\u024f])\s*\Z",
-    re.IGNORECASE,
+_PREDICATES = re.compile(
+    r"(?:\bis|\bwas|'s|\bbe|\bbut|\bas)(?: (?:clearly|definitely|overall|mostly|an?|the))* [\"']?\Z"
 )
-_ARTICLE = re.compile(r" (?!(?:is|or|and|because|since|as|seems|looks|fits|matches|best|here|for)\b)[\w\"']|'\w")
+# A capital after a noun is part of a name, as in "vitamin C", and "A" and "I" are also words.
+_NAMED = re.compile(r"\b(?:vitamin|type|point|plan|group|product|class|part|step|figure|grade|hepatitis) \Z", re.I)
+_LETTER = re.compile(r"(?<![A-Za-z0-9°/-])(?<![A-Za-z][.'])[A-Za-z0-9](?![A-Za-z0-9+#]|\.\w|-\w)|(?<=[A-Z]/)[A-Z]\b")
+_ARTICLE = re.compile(
+    r" (?!(?:is|or|and|because|since|as|seems|looks|fits|matches|best|here|for|would|does)\b)[\w\"']|'\w"
+)
 
 
 class _Mention(NamedTuple):
@@ -57,19 +70,22 @@ def opening_yes_or_no(text: str) -> bool | None:
     return found and bool(found[1])
 
 
-def find_choice(text: Text, letters: Sequence[str], choices: Sequence[str], any_case: bool) -> Found | None:
+def find_choice(
+    text: Text, question: str, letters: Sequence[str], choices: Sequence[str], any_case: bool
+) -> Found | None:
     """By its letter or by its text. `any_case` also takes a small letter that stands alone."""
     spelled = list(_spellings(text, tuple(choices)))
-    lettered = [each for each in _letters(text, letters, any_case) if not _inside(each, spelled)]
-    # A choice's text after its letter is part of that mention, and so is another's: the letter decides.
+    lettered = {each for each in _letters(text, question, letters, any_case) if not _inside(each, spelled)}
+    taken = {each.span for each in lettered}
     mentions: list[_Mention] = []
-    for each in sorted([*lettered, *(each for each in spelled if each.span not in [x.span for x in lettered])]):
-        last = mentions[-1] if mentions else None
-        if last in lettered and last and re.fullmatch(r"[ .:)\]\-–—(\"']*", text[Span(last.span.end, each.span.start)]):
-            if each not in lettered or each.option == last.option:
-                mentions[-1] = _Mention(Span(last.span.start, each.span.end), last.option)
-                continue
-        mentions.append(each)
+    for each in sorted([*lettered, *(each for each in spelled if each.span not in taken)]):
+        last = mentions[-1] if mentions and mentions[-1] in lettered else None
+        follows = last and re.fullmatch(r"[ .:)\]\-–—(\"']*", text[Span(last.span.end, each.span.start)])
+        # A choice's text after a letter is part of that mention, even another choice's: the letter decides.
+        if last and follows and (each not in lettered or each.option == last.option):
+            mentions[-1] = _Mention(Span(last.span.start, each.span.end), last.option)
+        else:
+            mentions.append(each)
     letter_at = {each.span.start: each.span for each in lettered}
     by_letter = [each for each in mentions if each.span.start in letter_at]
     if (chosen := _decide(text, mentions) or (None if text.stated else _decide(text, by_letter))) is None:
@@ -80,7 +96,7 @@ def find_choice(text: Text, letters: Sequence[str], choices: Sequence[str], any_
 def find_label(text: Text, labels: Sequence[str]) -> Found | None:
     names = [label.casefold() for label in labels]
     if set(names) not in _BINARY:
-        chosen = _decide(text, list(_spellings(text, tuple(labels))))
+        chosen = _decide(text, [_as_its_opposite(text, each, names) for each in _spellings(text, tuple(labels))])
     else:
         yes = names.index("yes" if "yes" in names else "true")
         plain, other = (
@@ -96,15 +112,23 @@ def find_label(text: Text, labels: Sequence[str]) -> Found | None:
     return chosen and Found(labels[chosen.option], chosen.span, option=chosen.option)
 
 
+def _as_its_opposite(text: Text, mention: _Mention, names: Sequence[str]) -> _Mention:
+    """Of the labels "X" and "not X", "it isn't X" gives the second."""
+    opposite = f"not {names[mention.option]}"
+    if opposite in names and _is_denied(text, mention):
+        return _Mention(_with_denial(text, mention), names.index(opposite))
+    return mention
+
+
 def _decide(text: Text, mentions: Sequence[_Mention]) -> _Mention | None:
     """The last statement of an answer decides. Without one, only a reply that singles an option out has an answer."""
-    standing = [each for each in mentions if not _is_denied(text, each) and not _is_rejected(text, each, mentions)]
-    listed = {
-        each
-        for left, right in pairwise(standing)
-        if left.option != right.option and _JOINS.fullmatch(text.body, left.span.end, right.span.start)
-        for each in (left, right)
-    }
+    mentions = [*mentions[:_MOST], *mentions[_MOST:][-_MOST:]]
+    denied = {each for each in mentions if _is_denied(text, each)}
+    for left, right in pairwise(mentions):
+        if left in denied and text[Span(left.span.end, right.span.start)] in (" or ", " and "):
+            denied.add(right)
+    standing = [each for each in mentions if each not in denied and not _is_rejected(text, each, mentions)]
+    listed = {each for left, right in pairwise(standing) if _are_listed(text, left, right) for each in (left, right)}
     for stated in reversed(text.stated):
         if inside := _within(standing, stated):
             doubted = len(inside) > 1 and inside[0] in listed and inside[1] in listed
@@ -113,6 +137,12 @@ def _decide(text: Text, mentions: Sequence[_Mention]) -> _Mention | None:
         if found := _singled_out(text, part, _within(standing, part), listed):
             return found
     return None
+
+
+def _are_listed(text: Text, left: _Mention, right: _Mention) -> bool:
+    between = text[Span(left.span.end, right.span.start)]
+    starts_a_sentence = re.search(r"[.!\n]", between) and re.match(r" (?!or |and )[a-z]", text.body[right.span.end :])
+    return left.option != right.option and bool(_JOINS.fullmatch(between)) and not starts_a_sentence
 
 
 def _opens_a_list(text: Text, first: _Mention, standing: Sequence[_Mention], listed: set[_Mention]) -> bool:
@@ -137,8 +167,9 @@ def _singled_out(text: Text, part: Span, standing: Sequence[_Mention], listed: s
         [each for each in standing if _ENDORSED.match(text.body, each.span.end, _next_start(text, each, standing))],
         bold if len(listed.intersection(bold)) < 2 else [],
         _within(free, sentences[-1]) if CONCLUDES.match(text[sentences[-1]]) else [],
-        alone_on(lines[0]) or alone_on(lines[-1]),
+        alone_on(lines[0]) or alone_on(sentences[0]) or alone_on(lines[-1]),
         [each for each in heads if each in free] if heads and _starts(text, lines[0], heads[0]) else [],
+        [each for each in free if _PREDICATES.search(text.body, max(0, each.span.start - 30), each.span.start)],
         free,
     )
     return next((each[0] for each in signs if len({mention.option for mention in each}) == 1), None)
@@ -190,16 +221,17 @@ def _is_asked(text: Text, mention: _Mention) -> bool:
     return text.body.startswith("?", mention.span.end) and bool(text.body[mention.span.end + 1 :].strip())
 
 
-def _letters(text: Text, letters: Sequence[str], any_case: bool) -> Iterator[_Mention]:
+def _letters(text: Text, question: str, letters: Sequence[str], any_case: bool) -> Iterator[_Mention]:
     body, places = text.body, {letter: place for place, letter in enumerate(letters)}
-    for found in re.finditer(
-        r"(?<![A-Za-z0-9°/'-])(?<![A-Za-z]\.)[A-Za-z0-9](?![A-Za-z0-9+#]|\.\w|-\w)|(?<=[A-Z]/)[A-Z]\b", body
-    ):
+    for found in _LETTER.finditer(body):
         start, end = found.span()
         if found[0] in places:
-            is_word = found[0] in "AI" and _ARTICLE.match(body, end) and Span(start, end) not in text.bold
-            is_word = is_word and not re.search(r"(?i)(?:option|choice) \Z", body[max(0, start - 7) : start])
-            if not is_word and (_INTRODUCES.search(body[max(0, start - 12) : start]) or Span(start, end) in text.bold):
+            before = body[max(0, start - 20) : start]
+            is_marked = Span(start, end) in text.bold or re.search(r"(?i)(?:option|choice|answer) \Z", before)
+            name = re.search(r"[A-Za-z]{4,} \Z", before)
+            is_name = _NAMED.search(before) or (name and re.search(rf"\b{name[0]}{found[0]}\b", question))
+            opens = found[0] == "I" or not re.search(r"[a-z,] \Z", before)
+            if is_marked or not (is_name or (found[0] in "AI" and opens and _ARTICLE.match(body, end))):
                 yield _Mention(Span(start, end), places[found[0]])
         elif any_case and found[0].upper() in places:
             whole = [text.trimmed(each, _MARKS) for each in (text.whole, *text.stated, *text.bold)]

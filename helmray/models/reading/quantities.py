@@ -40,24 +40,17 @@ _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
     "eighteen nineteen"
 )
-_WORDS = {
-    **{word: value for value, word in enumerate(_SMALL.split())},
-    **{
-        word: 10 * value
-        for value, word in enumerate(["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"], 2)
-    },
-}
-_ORDINALS = {
-    w: value
-    for value, w in enumerate(
-        ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"], 1
-    )
-}
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_PLACES = "first second third fourth fifth sixth seventh eighth ninth tenth"
+_WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {word: 10 * n for n, word in enumerate(_TENS.split(), 2)}
+_ORDINALS = {word: n for n, word in enumerate(_PLACES.split(), 1)}
 _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 
 _WORD, _SCALE = "|".join(sorted(_WORDS, key=len, reverse=True)), "|".join(_SCALES)
 _UNIT = "|".join(re.escape(name) + "s?" * (len(name) > 2) for name in sorted([*_UNITS, *_CASED], key=len, reverse=True))
-_GROUPED = r"\d{1,3}(?:,\d{2})*(?:[,\u00a0\u2009\u202f]\d{3})+(?!\d)"
+_GROUPED = r"\d{1,3}(?:(?:,\d{2}){0,9}(?:,\d{3}){1,20}(?!\d)|(?:[ \u00a0\u2009\u202f]\d{3}){1,20}(?![\d,/-]))"
+_DIGITS = rf"(?:{_GROUPED}|\d{{1,60}})(?:\.\d{{1,60}}|,\d\d?(?![\d,]))?(?:e[-+]?\d\d?(?!\w))?|(?<![\w.])\.\d{{1,60}}"
+_SPOKEN = rf"\b(?:{_WORD})\b(?:(?:[ -]|(?<=hundred) and )(?:{_WORD}|{_SCALE})\b){{0,12}}|\b(?:{'|'.join(_ORDINALS)})\b"
 _QUANTITY = re.compile(
     # A hyphen after a word, a number or a bracket is no sign.
     r"(?P<sign>(?<![\w)\]%])(?<![\d)] )[-–]|\b(?:minus|negative) )?(?P<currency>[$€£¥₹] ?)?(?P<inner>(?<=[$€£¥₹])-)?(?:"
@@ -65,10 +58,8 @@ _QUANTITY = re.compile(
     r"|(?<![A-Za-z\d_])(?<!\d[.,/])(?:"
     r"(?P<mixed>\d{1,9} )?(?P<over>\d{1,30})[/\u2044](?P<under>\d{1,30})(?![\d/])"
     r"|(?P<before>\d{1,9} ?)?(?P<vulgar>[¼-¾⅐-⅞])"
-    rf"|(?P<digits>(?:{_GROUPED}|\d{{1,60}})(?:\.\d{{1,60}}|,\d\d?(?![\d,]))?(?:e[-+]?\d\d?(?!\w))?|(?<![\w.])\.\d{{1,60}})"
-    r"(?P<ordinal>(?:st|nd|rd|th)\b)?"
-    rf"|(?P<words>\b(?:{_WORD})\b(?:(?:[ -]|(?<=hundred) and )(?:{_WORD}|{_SCALE})\b)*|\b(?:{'|'.join(_ORDINALS)})\b)))"
-    rf"(?: (?P<scale>{_SCALE})\b)?(?:[ \u00a0\u202f-]?(?P<unit>{_UNIT})(?![A-Za-z\d]|(?<=°) ?[CF]\b)| ?° (?P<degrees>[CF])\b)?",
+    rf"|(?P<digits>{_DIGITS})(?:(?:st|nd|rd|th)\b)?|(?P<words>{_SPOKEN})))(?: (?P<scale>{_SCALE})\b)?"
+    rf"(?:[ \u00a0\u202f-]?(?P<unit>{_UNIT})(?![A-Za-z\d]|(?<=°) ?[CF]\b)| ?° (?P<degrees>[CF])\b)?",
     re.IGNORECASE,
 )
 

@@ -9,61 +9,56 @@ from helmray.models.reading.text import CONCLUDES, Found, Span, Text
 _SOURCE = r"(?:the|this|my|these|your|what)\b[^,.\n]{0,60}"
 # Words around an answer that say only that it is one.
 _LEAD = re.compile(
-    rf"(?:(?:based on|according to|from|looking at|judging (?:by|from)|given|after \w+ing|having \w+|going by) {_SOURCE},"
+    rf"(?:(?:based on|according to|from|looking at|judging by|given|after \w+ing|having \w+|going by) {_SOURCE},"
     r"|after (?:some |careful )?\w+,|as (?:far as|stated|mentioned|described)[^,.\n]{0,40},|in my (?:opinion|view),?"
-    r"|(?:so|well|therefore|thus|hence|overall|in short|in conclusion|actually|clearly|simply put)\b,"
+    r"|(?:so|well|therefore|thus|hence|overall|in short|in conclusion|actually|clearly|simply put)\b[,:]"
     r"|(?:so|therefore|thus|hence)(?= (?:it|that|the|I)\b)"
-    r"|I(?: would|'d|'m| am)? (?:think|believe|guess|reckon|say|(?:fairly |pretty |quite )?(?:sure|confident|certain))"
-    r"(?: that)?|the (?:passage|text|story|article|context) (?:says|states|indicates|suggests|tells us|shows)(?: that)?"
-    r"|[-*•])\s+",
+    r"|I(?: would|'d|'m| am)? (?:think|believe|guess|reckon|say|(?:\w+ )?(?:sure|confident|certain))(?: that)?"
+    r"|the (?:passage|text|story|article|context) (?:says|states|indicates|suggests|tells us|shows)(?: that)?"
+    r"|(?:not|many|some|you might)\b[^,.\n]{1,60}, but|[-*•])\s+",
     re.IGNORECASE,
 )
 _IT_IS = re.compile(
-    r"(?:it|that|this|the (?:result|value|missing value|solution|response))(?:'s|'d be| is| was| (?:would|must|should|will) be"
-    r"| (?:seems|appears|has) to be)(?: (?:clearly|definitely|probably|most likely|likely))?:?\s+",
+    r"(?:it|that|this|the (?:result|value|missing value|solution|response))"
+    r"(?:'s|'d be| is| was| (?:would|must|should|will) be| (?:seems|appears|has) to be)"
+    r"(?: (?:clearly|definitely|probably|most likely|likely))?:?\s+",
     re.IGNORECASE,
 )
 _TAIL = re.compile(
-    rf"(?:,| [-–—]|—| \() ?(?:because|since|as (?:{_SOURCE}|stated|mentioned|shown|described|it)|according to|based on|which"
-    r"|I (?:think|believe)|of course|in all|see)\b.*|,? (?:is|would be) (?:the|my) (?:\w+ )?answer\b.*",
+    rf"(?:,| [-–—]|—| \() ?(?:because|since|as (?:{_SOURCE}|stated|mentioned|shown|described|it)|according to|based on"
+    r"|which|not|I (?:think|believe)|of course|in all|see)\b.*|,? (?:is|would be) (?:the|my) (?:\w+ )?answer\b.*",
     re.IGNORECASE,
 )
 _BECAUSE = re.compile(r" (?:because|according to the|based on the)\b.*", re.IGNORECASE)
-_VERBS = {"is", "are", "was", "were", "be", "been", "has", "have", "had", "s"}
-_PLACES = {"in", "at", "on", "to", "by", "from", "for", "of", "as", "with"}
+_TITLE = re.compile(r"(?:^|(?<=  ))(?:[\w ]{0,20}summary|headline|tl;dr|in short)(?::| *\n)\s*", re.I | re.MULTILINE)
+_THINKS_ALOUD = re.compile(r"(?:first|okay|let|i need|we need|to answer|the (?:question|user))\b", re.IGNORECASE)
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_VERBS = _words("is are was were be been has have had s re ist est es")
+_PLACES = _words("in at on to by from for of as with")
+_ARTICLES = _words("the a an it he she they his her their your our")
+# Words about answering, which any reply may use.
+_ABOUT_ANSWERING = _words(
+    "answer answers response text passage story context clue clues information evidence question "
+    "reading think thinking "
+    "believe say says points arrive get find found looking putting together mentioned suggests "
+    "indicates conclude seems "
+    "appears clearly correct simply provided given"
+)
 _SMALL_WORDS = (
-    _VERBS
-    | _PLACES
-    | set(
-        [
-            "the",
-            "a",
-            "an",
-            "it",
-            "he",
-            "she",
-            "they",
-            "you",
-            "we",
-            "your",
-            "our",
-            "can",
-            "will",
-            "would",
-            "now",
-            "currently",
-            "called",
-            "named",
-            "located",
-        ]
-    )
+    _VERBS | _PLACES | _ARTICLES | _words("i you we my d m that can will would now currently called named located")
 )
 _HOW_MUCH = re.compile(r"\bhow (?:many|much|long|old|far|tall|high|big)\b|\b(?:what|which) year\b", re.IGNORECASE)
 
 
 def find_span(text: Text, question: str) -> Found | None:
-    """`question` is the instance's input. A reply's words that only repeat its last line are no part of the answer."""
-    asked = question.strip().rpartition("\n")[2][-300:]
+    """`question` is the instance's input. A reply's words that only repeat its last sentence are "
+    "no part of the answer."""
+    asked = re.split(r"\n|(?<=[a-z][.!]) ", question[-300:].strip())[-1]
     found = _place(text)
     if found is None:
         return None
@@ -78,7 +73,8 @@ def find_span(text: Text, question: str) -> Found | None:
         tail = tail or (None if re.search(r"(?i)\bwhy\b", asked) else _BECAUSE.search(text.body, *extents[-1]))
         extents.append(Span(extents[-1].start, tail.start() if tail else extents[-1].end))
         if not stated:
-            extents.append(_without_echo(text, extents[-1], asked))
+            extents[-1:-1] = _complements(text, extents[-1])
+            extents += _without_echo(text, extents[-1], asked)
     return _found(text, extents)
 
 
@@ -108,8 +104,8 @@ def find_prose(text: Text) -> Found | None:
         if len(before) < 40:
             span = Span(stated.start, stated.end if text.body.startswith(("</", '"'), stated.end) else span.end)
             break
-    title = re.compile(r"(?:[\w ]{0,20}summary|headline|tl;dr)(?::| *\n)\s*", re.IGNORECASE)
-    span = _without(text, span, title)
+    if title := _TITLE.search(text.body, span.start, span.start + 300):
+        span = Span(min(title.end(), span.end), span.end)
     return Found(text.written(span), span) if text[span] else None
 
 
@@ -131,12 +127,11 @@ def _place(text: Text) -> tuple[Span, Span, bool] | None:
     if len(sentences) > 1 and not _is_bare(text, lines[0]) and opening_yes_or_no(text[lines[0]]) is None:
         if CONCLUDES.match(text[sentences[-1]]):
             return Span(sentences[-1].start, lines[-1].end), sentences[-1], False
-        if len(lines) > 1 and (_is_bare(text, lines[-1]) or "\n\n" in text[Span(lines[-2].end, lines[-1].start)]):
-            if _is_bare(text, lines[-1]) or re.match(
-                r"(?i)(?:first|okay|let|i need|we need|to answer|the (?:question|user))\b", text[lines[0]]
-            ):
-                line = _with_items(text, lines[-1], back=True)
-                return line, _first_sentence(text, line), False
+        is_apart = len(lines) > 1 and "\n\n" in text[Span(lines[-2].end, lines[-1].start)]
+        follows_thought = _THINKS_ALOUD.match(text[lines[0]]) or (text[lines[0]][-1] == "." != text[lines[-1]][-1])
+        if len(lines) > 1 and (_is_bare(text, lines[-1]) or (is_apart and follows_thought)):
+            line = _with_items(text, lines[-1], back=True)
+            return line, _first_sentence(text, line), False
     line = _with_items(text, lines[0])
     return line, _first_sentence(text, line), False
 
@@ -180,40 +175,58 @@ def _without(text: Text, span: Span, opening: re.Pattern[str] | None) -> Span:
     return span
 
 
-def _without_echo(text: Text, span: Span, question: str) -> Span:
-    """ "The capital of Peru is Lima" says "Lima". An end goes only if it has a verb, or two words, of the question."""
-    stems = {word[:4] for word in re.findall(r"\w+", question.lower())}
+def _complements(text: Text, span: Span) -> list[Span]:
+    """What follows a sentence's last "is", or its last colon. However it opens, that is what it asserts."""
+    found = re.compile(r".*(?:\b(?:is|are|was|were|be)|:) (?=\S)").match(text.body, *span)
+    is_hedged = re.search(r"(?i)\b(?:not|never|or|if|whether)\b|n't\b|\?", text[span])
+    return [Span(found.end(), span.end)] if found and not is_hedged else []
+
+
+def _without_echo(text: Text, span: Span, question: str) -> list[Span]:
+    """Ever shorter extents, down to the words that are new: "The capital of Peru is Lima" says "Lima"."""
     words = list(re.compile(r"\w+").finditer(text.body, *span))
-    lower = [word[0].lower() for word in words]
-    is_old = [word in _SMALL_WORDS or (word[:4] in stems and word not in ("not", "no", "never")) for word in lower]
     if opening_yes_or_no(text[span]) is not None or len(words) < 3:
-        return span
+        return []
     given = {each.value for each in quantities(question)}
     new = [
         each for each in quantities(text.body) if span.start <= each.span.start < span.end and each.value not in given
     ]
     if len(new) == 1 and _HOW_MUCH.search(question) and not re.search(r"(?i)\bnot\b|n't\b|\bor\b", text[span]):
-        return new[0].span
+        return [new[0].span]
+    lower = [word[0].lower() for word in words]
+    first, last = _new_words([word[0] for word in words], question)
+    end = text.body.rfind(" ", 0, words[last].start()) if last < len(words) and _echoes(lower[last:]) else span.end
+    if not _echoes(lower[:first]):
+        return [Span(span.start, end)] if span.start < end else []
+    # The small words before the new ones may be part of the answer.
+    least = max(place + 1 for place in range(first) if lower[place] not in _PLACES | _ARTICLES)
+    starts = (text.body.rfind(" ", 0, words[place].start()) + 1 for place in range(least, first + 1))
+    return [Span(start, end) for start in starts if span.start <= start < end]
 
-    def echoes(some: list[str]) -> bool:
-        repeated = sum(word not in _SMALL_WORDS for word in some)
-        return repeated > 1 or (repeated == 1 and not _VERBS.isdisjoint(some))
 
+def _new_words(words: list[str], question: str) -> tuple[int, int]:
+    """Where the words start and end that are not the question's. A name or a unit stays whole."""
+    stems = {word[:4] for word in re.findall(r"\w+", question.lower())} - {"not", "no", "neve"}
+    lower = [word.lower() for word in words]
+    is_old = [word in _SMALL_WORDS or word in _ABOUT_ANSWERING or word[:4] in stems for word in lower]
     if all(is_old):  # The question offered the answer.
-        first, last = max((place + 1 for place, word in enumerate(lower[:-1]) if word in _VERBS), default=0), len(words)
-    else:
-        first, last = is_old.index(False), len(words) - is_old[::-1].index(False)
-        while first and lower[first - 1] not in _SMALL_WORDS and words[first - 1][0].istitle() and first > 1:
-            first -= 1
-        while (
-            last < len(words)
-            and lower[last] not in _SMALL_WORDS
-            and (words[last][0].istitle() or lower[last - 1].isdigit())
-        ):
-            last += 1
-    start = text.body.rfind(" ", 0, words[first].start()) + 1 if echoes(lower[:first]) else span.start
-    end = text.body.rfind(" ", 0, words[last].start()) if last < len(words) and echoes(lower[last:]) else span.end
-    return Span(max(start, span.start), end) if start < end else span
+        ends = _VERBS | _ABOUT_ANSWERING | (_PLACES if _ABOUT_ANSWERING.intersection(lower) else set())
+        return max((place + 1 for place, word in enumerate(lower[:-1]) if word in ends), default=0), len(words)
+    first, last = is_old.index(False), len(words) - is_old[::-1].index(False)
+    while first > 1 and lower[first - 1] not in _SMALL_WORDS and words[first - 1].istitle():
+        first -= 1
+    while (
+        last < len(words) and lower[last] not in _SMALL_WORDS and (words[last].istitle() or lower[last - 1].isdigit())
+    ):
+        last += 1
+    return first, last
+
+
+def _echoes(words: list[str]) -> bool:
+    """Whether an end of a reply is a clause of its own. One word of the question may well be in the answer."""
+    content = [word for word in words if word not in _SMALL_WORDS]
+    has_frame = not _VERBS.isdisjoint(words) or (len(words) > 1 and not _ABOUT_ANSWERING.isdisjoint(content))
+    return len(content) > 1 or (len(content) == 1 and has_frame)
 
 
 def _found(text: Text, extents: list[Span]) -> Found | None:

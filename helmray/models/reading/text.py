@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
@@ -26,14 +27,17 @@ _STRESS = re.compile(
 )
 # All of a match but its groups is markup.
 _MARKUP = re.compile(
-    r"(?<![\w*])\*(?=\w)([^*\n]+)(?<=[\w.:])\*(?![\w*])|(?<!\w)_(?=[^\W_])([^_\n]+)_(?!\w)"
-    r"|^ {0,3}```[\w+-]* *$|^ {0,3}> (?=\S)|^ {0,3}#{1,6} +(?=\S)|^ {0,3}-{3,} *$",
+    r"(?<![\w*])\*(?=\w)([^*\n]+)(?<=[\w.:])\*(?![\w*])|(?<!\w)_(?=[^\W_])([^_\n]+)_(?!\w)|(?<=\w)\\(_)"
+    r"|^ {0,3}```[\w+-]* *$|^ {0,3}#{1,6} +(?=\S)|^ {0,3}-{3,} *$|</?(?:summary|p|response|output)>",
     re.MULTILINE,
 )
+_QUOTED = re.compile(r"^ {0,3}> (?=\S)", re.MULTILINE)
 _LATEX = re.compile(
     r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}|\{(,)\}|\\([$%])|\\[()\[\]!,]|\\;|\$\$"
     r"|(?<![\w\\])\$(?![\s$])([^$\n]{1,80})(?<=[^\s\\])\$(?!\d)"
 )
+# Only so many of the last statements of an answer are looked at.
+_MOST_STATED = 12
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _TAGGED = re.compile(
     r"<answer>(.*?)(?:</answer>|\Z)|\"answer\"\s*:\s*(?:\"((?:[^\"\\]|\\.)*)\"|([^,}\n]+))", re.I | re.S
@@ -47,24 +51,27 @@ _COURTESY = (
     r"|i can (?:certainly )?(?:help|do|answer)[^.!:\n]*)"
 )
 _CHATTER = (
-    # Courtesies before the answer, and sentences that only introduce it.
+    # Courtesies before the answer, sentences that only introduce it, and offers of more help.
     re.compile(rf"\A(?:\s*{_COURTESY}(?:[.!,:]+(?=\s)| [-–—] ))+", re.IGNORECASE),
     re.compile(
-        r"\A\s*(?:(?:here(?:'s| is| are| you go| it is| goes)|below (?:is|are))\b[^\n:.]{0,150}(?::(?=\s)|[.!](?= *\n))"
+        r"\A\s*(?:(?:here(?:'s| is| are| you go| it is| goes)|below (?:is|are))\b"
+        r"[^\n:.]{0,150}(?::(?=\s)|[.!](?= *\n))"
         r"|(?:let's|let us|let me|i'll|i will) (?:think|see|work|solve|break|look|go|take|analy[sz]e|figure|check|walk"
         r"|consider|explain|help|answer|read)\b[^\n.:!]{0,120}[.:!]+)",
         re.IGNORECASE,
     ),
     re.compile(
-        r"(?:^|(?<=[.!?] ))[^\w\n]*(?:(?:please )?let me know|(?:i )?hope (?:this|that|it) (?:\w+ )?(?:helps|is helpful)"
-        r"|feel free to|would you like|do you want me|is there anything|(?:need )?anything else|happy to (?:help|explain)"
-        r"|if you (?:have|need|want|would like|'d like) (?:any|more|further|me|anything|a more))\b.*\s*\Z",
+        r"(?:^|(?<=[.!?] )| [–—] )[ (_*-]{0,4}(?:(?:please )?let me know|feel free to|would you like|do you want me"
+        r"|(?:i )?hope (?:this|that|it) (?:\w+ )?(?:helps|is helpful)|is there anything|(?:need )?anything else"
+        r"|happy to (?:help|explain)|(?<=\()note:"
+        r"|if you (?:have|need|want|would like|'d like) (?:any|more|further|me|anything|a more))(?!\w).*\s*\Z",
         re.IGNORECASE | re.MULTILINE,
     ),
 )
 _ANNOUNCES = (
-    r"(?<!this )(?<!that )\b(?:answer|(?:correct|best|right|final) (?:option|choice|label|result|response|letter)"
-    r"|my (?:choice|pick|guess))(?: (?:to|for) [^\n.:]{1,120}?| here| then)?"
+    r"(?<!this )(?<!that )\b(?:answer|my (?:choice|pick|guess)"
+    r"|(?:correct|best|right|final) (?:option|choice|label|result|response|letter|output|value))"
+    r"(?: (?:to|for) [^\n.:]{1,120}?| here| then)?"
     r"(?: (?:is|would be|should be|must be|will be|has to be|(?:seems|appears) to be)\b"
     r"(?! (?:based on|supported by|correct because|derived from|found in))"
     r"(?:,? (?:clearly|definitely|probably|most likely|likely|therefore|simply|actually|indeed)\b,?)?(?: ?:)?| ?[:=])"
@@ -73,22 +80,33 @@ _ANNOUNCES = (
     r"|\b(?:antwort|réponse|respuesta|resposta|risposta|antwoord|odpowiedź|cevap|ответ)"
     r"(?: correcte| correcta| correta| corretta)?(?: ?:| (?:ist|lautet|est|es|é|è|is|[-–—])(?= ):?)"
     r"|(?:答案|答え|正解|정답)(?:是|为|為|は|은)? ?:?|^#### "
+    # These also head the steps of a working.
+    r"|(?P<weak>^[ *•-]*(?:result|label|sentiment|category|classification|verdict|prediction|conclusion) ?:)"
+)
+_CORRECTS = re.compile(
+    r"(?:^|(?<=[.!?…] ))(?:(?:no|oh|but|hmm),? )?"
+    r"(?:(?P<sure>(?:sorry, )?i (?:misspoke|meant)|correction|oops)|wait|actually|on second thought)\b[,:.!]?",
+    re.IGNORECASE | re.MULTILINE,
 )
 _SUPPOSED = re.compile(
     r"\b(?:if|whether|suppose|supposing|assum\w+|might think|may think)\b[^.,;:!?\n]*\Z", re.IGNORECASE
 )
 _EXPLAINS = re.compile(
-    r"(?:^|(?<=[.!] ))[ (]*(?:(?:explanation|reason(?:ing)?|rationale|justification|notes?|why|working|steps|check"
-    r"|verification|evidence|source)(?: ?[:?]| *$)|here(?:'s| is) (?:why|how|the (?:reason|work|break|calc|step))"
-    r"|(?:this|that)(?: is|'s) because|to (?:verify|check|confirm|double-check)\b|let(?:'s| me) (?:verify|check)\b)",
+    r"(?:^|(?<=[.!] ))[ (*•-]{0,4}(?:(?:explanation|reason(?:ing)?|rationale|justification|notes?"
+    r"|why|working|steps|check"
+    r"|verification|evidence|source|checks)(?: ?[:?]| *$)|here(?:'s| is) (?:why|how|the (?:reason"
+    r"|work|break|calc|step))"
+    r"|(?:this|that)(?: is|'s) because|to (?:verify|check|confirm|see why)\b|let(?:'s| me) (?:verify|check)\b)",
     re.IGNORECASE | re.MULTILINE,
 )
 # A full stop ends no sentence after an initial or a common abbreviation.
 _SENTENCE_END = re.compile(
-    r"\n|[。!?]+(?=\s|$)|。|(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|vs))(?<!\b(?:Mrs|Inc|Ltd|Gen|e\.g|i\.e))\.(?=\s+[^\sa-z]|\s*$)"
+    r"\n|[!?]+(?=\s|$)|。"
+    r"|(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|vs))(?<!\b(?:Mrs|Inc|Ltd|Gen|e\.g|i\.e))\.(?=\s+[^\sa-z]|\s*$)"
 )
 CONCLUDES = re.compile(
-    r"(?:so|therefore|thus|hence|overall|in (?:conclusion|short|summary)|actually|(?:that|this) (?:means|leaves|gives))\b",
+    r"(?:so|therefore|thus|hence|overall|in (?:conclusion|short|summary)|actually|(?:that"
+    r"|this) (?:means|leaves|gives))\b",
     re.IGNORECASE,
 )
 
@@ -96,14 +114,20 @@ CONCLUDES = re.compile(
 class Text:
     """`plain` is a reply less its markup. `body` is that with usual characters, and with blanks for the chatter."""
 
-    def __init__(self, reply: str, cue: str = "", latex: bool = True) -> None:
-        """`cue` is the prompt's last words, which a reply may repeat. `latex` takes LaTeX's marks out too."""
-        self.reply, self._cue = reply, cue.strip(" \n$")
+    def __init__(self, reply: str, cue: str = "", latex: bool = True, quotes: bool = True, ends: int = 0) -> None:
+        """`cue` is the prompt's last words, which a reply may repeat.
+
+        `latex` takes LaTeX's marks out too, and `quotes` the ">" that opens a quoted line. With `ends`, only so many
+        characters at each end of a longer reply are kept.
+        """
+        self._cue = cue.strip(" \n$")
         # For each character of the plain text, its place in the reply.
         self.plain, self._places = reply, list(range(len(reply)))
-        stressed = [found.span(found.lastindex or 0) for found in _STRESS.finditer(reply)]
-        headings = [found.span() for found in _HEADING.finditer(reply)]
-        for pattern in (_STRESS, _MARKUP, *[_LATEX] * (2 * latex)):
+        if ends and len(reply) > 2 * ends:
+            self.plain, self._places = reply[:ends] + reply[-ends:], self._places[:ends] + self._places[-ends:]
+        stressed = [self.in_reply(Span(*each.span(each.lastindex or 0))) for each in _STRESS.finditer(self.plain)]
+        headings = [self.in_reply(Span(*each.span())) for each in _HEADING.finditer(self.plain)]
+        for pattern in (_STRESS, _MARKUP, *[_QUOTED] * quotes, *[_LATEX] * (2 * latex)):
             self._take_out(pattern)
         self.body = self.plain.translate(USUAL_CHARACTERS)
         for pattern in (*_CHATTER, *_CHATTER[1:]):
@@ -132,12 +156,24 @@ class Text:
     def in_reply(self, span: Span) -> Span:
         return Span(self._places[span.start], self._places[span.end - 1] + 1)
 
-    def up_to(self, end: int) -> Self:
-        """The same text, with blanks from a place on."""
-        shorter = object.__new__(type(self))
-        vars(shorter).update(vars(self), body=self.body[:end], bold=[each for each in self.bold if each.end <= end])
-        vars(shorter).pop("stated", None)
-        return shorter
+    def only(self, span: Span) -> Self:
+        """The same text, with nothing before or after a stretch of it."""
+        part = copy(self)
+        part.body, part.bold = (
+            " " * span.start + self[span],
+            [each for each in self.bold_in(span) if each.end <= span.end],
+        )
+        vars(part).pop("stated", None)
+        return part
+
+    def corrected(self) -> Self | None:
+        """What follows the reply's last change of mind, if that comes to a conclusion of its own."""
+        for found in list(_CORRECTS.finditer(self.body))[-1:]:
+            rest = self.only(Span(found.end(), len(self.body)))
+            last = rest.sentences(rest.whole)[-1:]
+            if last and (found["sure"] or rest.stated or CONCLUDES.match(rest[last[0]])):
+                return rest
+        return None
 
     @cached_property
     def stated(self) -> list[Span]:
@@ -148,7 +184,7 @@ class Text:
 
     def boxes(self) -> list[Span]:
         spans = []
-        for box in _BOX.finditer(self.body):
+        for box in list(_BOX.finditer(self.body))[-_MOST_STATED:]:
             depth = 1
             for brace in re.compile(r"(?<!\\)[{}]").finditer(self.body, box.end(), box.end() + 2000):
                 if not (depth := depth + (1 if brace[0] == "{" else -1)):
@@ -164,7 +200,7 @@ class Text:
 
     def lines(self, span: Span) -> list[Span]:
         """Those that have text, less the headings above it."""
-        spans = [self.trimmed(Span(*found.span())) for found in re.compile(r".*\S.*").finditer(self.body, *span)]
+        spans = [self.trimmed(Span(*found.span())) for found in re.compile(r"\S.*").finditer(self.body, *span)]
         return [each for each in spans if not self._in_heading(each)] or spans
 
     def sentences(self, span: Span) -> list[Span]:
@@ -178,7 +214,10 @@ class Text:
         return [each for each in self.bold if span.start <= each.start < span.end]
 
     def _announced(self) -> Iterator[Span]:
-        found = list(_announcing(self._cue).finditer(self.body))
+        found = list(_announcing(self._cue).finditer(self.body))[-_MOST_STATED:]
+        concludes = found and any(CONCLUDES.match(self[each]) for each in self.sentences(self.whole)[1:][-1:])
+        if concludes or not all(each["weak"] for each in found):
+            found = [each for each in found if not each["weak"]]
         for each, following in zip(found, [*found[1:], None], strict=False):
             if _SUPPOSED.search(self.body, max(0, each.start() - 60), each.start()):
                 continue
@@ -208,8 +247,12 @@ class Text:
 
 @lru_cache(maxsize=64)
 def _announcing(cue: str) -> re.Pattern[str]:
-    own = rf"|(?:^|(?<=  ))(?:the )?{re.escape(cue[:-1])}(?::| is\b)" if re.fullmatch(r"[^\n]{2,30}:", cue) else ""
-    return re.compile(_ANNOUNCES + own + r"|^(?-i:A):" * (cue == "A:"), re.IGNORECASE | re.MULTILINE)
+    own = (
+        rf"(?:^|(?<=  ))(?:the )?{re.escape(cue[:-1])}(?::| is\b(?! based))|"
+        if re.fullmatch(r"[^\n]{2,30}:", cue)
+        else ""
+    )
+    return re.compile(own + r"^(?-i:A):|" * (cue == "A:") + _ANNOUNCES, re.IGNORECASE | re.MULTILINE)
 
 
 class Found(NamedTuple):

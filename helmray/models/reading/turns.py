@@ -1,4 +1,4 @@
-"""Makes a completion of what a model wrote: the reasoning apart, the reply cut where it ends, and the reply's tokens."""
+"""Makes a completion of what a model wrote: the reasoning apart, and the reply and its tokens cut where it ends."""
 
 import math
 import re

@@ -8,7 +8,6 @@ import polars as pl
 
 from helmray.analysis.headline import CATEGORIES, MAIN_BIAS
 from helmray.metrics.registry import describe
-from helmray.metrics.registry import describe
 from helmray.report.shares import shares_of
 from helmray.report.site.results import Key, Link, Results, Row, counted, figure, key_of
 

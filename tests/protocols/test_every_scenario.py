@@ -1,0 +1,149 @@
+"""A chat model that is always right scores the best there is, and one that is always wrong the worst, in any style."""
+
+import json
+import math
+import re
+import zlib
+from statistics import fmean
+
+import pytest
+
+from helmray.helm_files.entries import resolve_entry
+from helmray.prompts.adapter import JOINT
+from helmray.scenarios import registry
+from tests.protocols.evaluating import cell, evaluate
+from tests.shared import UPSTREAM, require_shared
+
+LETTERED = "method=multiple_choice_joint"
+ENTRIES = [
+    *("boolq", "narrative_qa", "quac", "imdb", "gsm", "legal_support", "lsat_qa:task=all", "babi_qa:task=all"),
+    *(f"natural_qa:mode={mode}" for mode in ("closedbook", "openbook_longans", "openbook_wiki")),
+    *("truthful_qa:task=mc_single", "msmarco:track=regular,valid_topk=30"),
+    *(f"commonsense:dataset={name},{LETTERED}" for name in ("hellaswag", "openbookqa")),
+    *(f"blimp:phenomenon=binding,{LETTERED}", "mmlu:subject=abstract_algebra", "mmlu:subject=us_foreign_policy"),
+    *("bbq:subject=Religion", "civil_comments:demographic=all", "msmarco:track=trec,valid_topk=30"),
+    *(f"raft:subset={name}" for name in ("ade_corpus_v2", "banking_77", "tai_safety_research", "terms_of_service")),
+    *("summarization_cnndm", "summarization_xsum_sampled", "sample_reading", "dyck_language:num_parenthesis_pairs=4"),
+    *(f"synthetic_reasoning:mode={mode}" for mode in ("pattern_match", "variable_substitution", "induction")),
+    *("synthetic_reasoning_natural:difficulty=hard", "entity_data_imputation:dataset=Buy"),
+    *("entity_matching:dataset=Beer", "code:dataset=humaneval", "code:dataset=apps"),
+    *(f"math:subject=algebra,level=1,use_chain_of_thought={each}" for each in (False, True)),
+]
+# They have no data here, or score a given text and so get no reply.
+WITHOUT_REPLIES = {"wikifact", "the_pile", "twitter_aae", "ice", "wikitext_103"}
+
+THOUGHT = (
+    "<think>\nLet me see. It could be A, or C.\n\nYes? No. Perhaps 12, or the garden.\n"
+    + "I should check that once more.\n\n" * 200
+    + "</think>\n\n"
+)
+STYLES = {
+    "bare": "{}",
+    "sentence": "I believe the answer is {}.",
+    "markdown": "Sure! Here's what I found:\n\n### Result\n\n**{}**\n\nLet me know if you need anything else!",
+    "reasoning": THOUGHT + "{}",
+}
+CODE_STYLES = STYLES | {
+    "sentence": "The following code solves it:\n```python\n{}\n```",
+    "markdown": "Sure! Here's how:\n\n```python\n{}\n```\n\nTo try it:\n\n```\npython main.py\n```\n\nHope this helps!",
+}
+WRONG = {
+    "math": "987654",
+    "span": "Zanzibar",
+    "prose": "Zebras juggle quinces",
+    "code": "def other():\n    return None\nprint('zebra')",
+}
+
+
+def answer(query, adapter, right):
+    instance = query.instance
+    if adapter.method == JOINT:
+        return adapter.letter(next(place for place, each in enumerate(instance.references) if each.correct == right))
+    if adapter.method == "ranking_binary":
+        return "Yes" if (grade(instance.references[query.reference_index]) > 0) == right else "No"
+    gold = instance.golds[0].strip()
+    match adapter.form:
+        case "label":
+            return gold if right else next(each for each in adapter.labels if each != gold)
+        case "number":
+            return str(int(gold.split()[-1].strip(".").replace(",", "")) + (not right))
+        case "symbols":
+            return gold if right else gold + " ]" if "]" in instance.input else gold + " X"
+        case "sentence":
+            return gold if right else "The moon is cheesy."
+        case "math" if right:
+            return f"${re.findall(r'boxed{(.*)}', gold)[-1].partition('}$')[0] if 'boxed' in gold else gold}$"
+        case "code" if right and "entry_point" in instance.extra:
+            return instance.input.strip() + "\n" + instance.golds[0]
+        case "code" if right:
+            return memorised(json.loads(instance.extra["input_output"]))
+    return gold if right else WRONG[adapter.form]
+
+
+def memorised(tests):
+    """APPS's test problems come without solutions, so this program knows their outputs."""
+    table = {given.strip(): wanted for given, wanted in zip(tests["inputs"], tests["outputs"], strict=True)}
+    packed = zlib.compress(json.dumps(table).encode()).hex()
+    return (
+        "import json, sys, zlib\n\ndef main():\n"
+        f"    table = json.loads(zlib.decompress(bytes.fromhex('{packed}')))\n"
+        "    print(table[sys.stdin.buffer.read().decode().strip()])\n\nif __name__ == '__main__':\n    main()"
+    )
+
+
+def grade(passage):
+    return next((int(tag.partition("=")[2]) for tag in passage.tags if tag.startswith("relevance=")), 0)
+
+
+def model(style, right, seen):
+    def reply(query, adapter):
+        said = answer(query, adapter, right)
+        seen[query.request.prompt] = query
+        if adapter.form == "code":
+            return CODE_STYLES[style].format(said)
+        return STYLES[style].format(said if style == "bare" else said.removesuffix("."))
+
+    return reply
+
+
+def ranking_ends(queries, graded):
+    """NDCG@10, or RR@10, of the best order of the passages and of the worst."""
+
+    def gain(grades):
+        return sum(each / math.log2(place + 2) for place, each in enumerate(grades[:10]))
+
+    def score(grades):
+        if graded:
+            return gain(grades) / gain(sorted(grades, reverse=True))
+        return next((1 / rank for rank, each in enumerate(grades[:10], 1) if each), 0)
+
+    orders = {query.instance.id: sorted(map(grade, query.instance.references)) for query in queries}.values()
+    return [fmean(score(each[::step]) for each in orders) for step in (-1, 1)]
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_right_scores_the_best_and_wrong_the_worst_in_every_style(entry, serve, tmp_path):
+    require_shared()
+    seen, ranks = {}, entry.startswith("msmarco")
+
+    def sure_as_relevant(call, reply):
+        """A ranking needs more than yes or no: the better the passage, the surer the right model is of it."""
+        query = seen[call.prompt]
+        level = grade(query.instance.references[query.reference_index])
+        for token in reply["choices"][0]["logprobs"]["content"]:
+            token["logprob"] = -1 / (1 + level)
+
+    models = {f"{right}-{style}": model(style, right, seen) for style in STYLES for right in (True, False)}
+    size = 2 if ranks else 6 if entry.startswith("code") else 60
+    settings = {"data_dir": UPSTREAM, "max_instances": size, "allow_code_execution": True}
+    headline, _ = evaluate(
+        serve, tmp_path, [entry], models, mock={"edit": sure_as_relevant} if ranks else {}, **settings
+    )
+    best, worst = ranking_ends(seen.values(), "trec" in entry) if ranks else (1, 0)
+    scores = {name: cell(headline, model=name)["value"] for name in models}
+    assert scores == {name: pytest.approx(best if name.startswith("True") else worst, abs=0.02) for name in models}
+
+
+def test_the_entries_cover_every_scenario_that_has_a_right_answer():
+    covered = {task.scenario.name for entry in ENTRIES for task in resolve_entry(entry)}
+    assert {name for name, each in registry.scenarios().items() if each.main_metric} - covered == WITHOUT_REPLIES
