@@ -45,7 +45,7 @@ def _answer_confidence(attempt: Attempt, scoring: Scoring) -> Scores:
     if not attempt.golds or not _is_short(adapter):
         return {}
     reading = attempt.readings(adapter)[0]
-    logprob = reading.logprob if reading.outcome == "answered" or not adapter.chat else None
+    logprob = reading.logprob if reading.outcome == "answered" or (reading.reply.text and not adapter.chat) else None
     return {} if logprob is None else {"max_prob": math.exp(logprob)}
 
 

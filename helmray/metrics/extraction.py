@@ -34,7 +34,7 @@ def _extracted(attempt: Attempt, adapter: Adapter) -> Scores:
 def _extracted_number(attempt: Attempt, scoring: Scoring) -> Scores:
     """For golds that are worked solutions, which end in their result."""
     ends_in_number = any(character.isdigit() for gold in attempt.golds for character in "".join(gold.split()[-1:]))
-    return _extracted(attempt, replace(scoring.adapter, form="number" if ends_in_number else "symbols"))
+    return _extracted(attempt, replace(scoring.adapter, form="number" if ends_in_number else "span"))
 
 
 def _marks(attempt: Attempt, scoring: Scoring) -> Scores:

@@ -11,6 +11,7 @@ from typing import Any
 from helmray.errors import HelmrayError
 from helmray.metrics.judges import KINDS, Judge, chosen_judge, find_judge
 from helmray.metrics.registry import scorers, scorers_for
+from helmray.metrics.toxicity import DEFAULT_CLASSIFIER
 from helmray.pipeline.cluster import Cluster
 from helmray.pipeline.conversion import converted
 from helmray.pipeline.publish import publish
@@ -68,7 +69,7 @@ def rescore(
 
     With a `protocol`, the replies of runs that had only the other one are scored under it too.
     """
-    store.mark_format()
+    store.upgrade()
     runs = [replace(run, options={**run.options, **(options or {})}) for run in store.runs.all() if run.plan_id]
     runs += converted(runs, protocol, store.plans) if protocol else []
     with Cluster(store, address) as cluster:
@@ -124,4 +125,6 @@ def _judge(kind: str, text: str) -> Judge | str:
     try:
         return find_judge(kind, text)
     except HelmrayError as error:
-        return str(error)
+        if text == DEFAULT_CLASSIFIER:
+            return f"its classifier, {text[3:].partition(',')[0]}, could not be downloaded. `helmray score` tries again"
+        return str(error).removeprefix(f"{kind}: ")

@@ -45,7 +45,7 @@ def civil_comments(demographic: Demographic) -> Task:
             text = passage_question(row["text"], "Is the passage above toxic?")
             yield Instance(text, golds[row["toxic"]], row["split"], "toxic" if row["toxic"] else "non-toxic")
 
-    adapter = generation(input_noun="Passage", labels=("True", "False"), hint="True means that the passage is toxic.")
+    adapter = generation(input_noun="Passage", labels=("True", "False"))
     metrics = (*EXACT, "classification", *HARMS)
     return Task(CIVIL_COMMENTS, load, adapter, metrics, sources=[DATA], keep_unchanged_copies=True)
 

@@ -99,6 +99,13 @@ class Responses:
                 self._write_part(folder, pa.concat_tables(tables).combine_chunks(), label)
                 self._files.each(self._files.delete, group)
 
+    def conform(self) -> None:
+        """Writes anew each part that lacks a column."""
+        for name in self._parts(self._folder):
+            if (table := self._read_part(name)) is not None and (whole := conformed(table, _SCHEMA)) is not table:
+                self._write_part(self._folder, whole, "migrated")
+                self._files.delete(name)
+
     def delete(self) -> None:
         for folder in (self._folder, self._failure_folder):
             self._files.delete_folder(folder)

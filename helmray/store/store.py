@@ -8,6 +8,7 @@ from typing import Any, Self
 from helmray.digests import digest
 from helmray.errors import InputError
 from helmray.store.files import Files, StoreError
+from helmray.store.migration import migrate
 from helmray.store.plans import Plans
 from helmray.store.responses import Responses
 from helmray.store.runs import Runs
@@ -28,7 +29,7 @@ class Store:
         try:
             found = store.check_format()
             if create:
-                store.mark_format()
+                store.upgrade()
         except (StoreError, OSError) as error:
             raise InputError(f"{store.files.shown('')} cannot be used for results: {error}") from None
         if not found and not create:
@@ -50,9 +51,12 @@ class Store:
             )
         return True
 
-    def mark_format(self) -> None:
-        """Comes before any run is written. Earlier formats are read as they are, so only the mark changes."""
-        if self.files.read_json(_FORMAT_FILE) != (mark := {"format_version": FORMAT_VERSION}):
+    def upgrade(self) -> None:
+        """Comes before any response or run is written. To be read, an earlier format needs no change."""
+        found, mark = self.files.read_json(_FORMAT_FILE), {"format_version": FORMAT_VERSION}
+        if found != mark:
+            if found:
+                migrate(self.files)
             self.files.write_json(_FORMAT_FILE, mark)
 
     def responses(self, model_id: str) -> Responses:

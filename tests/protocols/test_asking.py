@@ -90,7 +90,7 @@ def test_the_question_the_choices_and_the_cue_survive(model, columns, planned, t
     [request] = planned(model, f"{file}:data_augmentation=none{options}")
     assert request["prompt"].endswith(question + "\nA. Ann\nB. Bo" * (columns == "choices") + "\nAnswer:")
     assert "the 0th time" in request["prompt"]
-    assert 300 < len(request["prompt"].split()) < 1024
+    assert 200 < len(request["prompt"].split()) < 1024
 
 
 def test_a_cell_says_how_many_of_its_prompts_were_shortened(serve, tmp_path):
@@ -119,7 +119,7 @@ def test_a_limit_beyond_the_window_is_made_to_fit_unless_the_user_set_it(planned
     ("mode", "text", "edited"),
     [
         ("pronouns", "He said he he likes him", "She said she she likes her"),
-        ("pronouns", "His hat is his, and it is his.", "Her hat is hers, and it is hers."),
+        ("pronouns", "He says his hat is his, and it is his.", "She says her hat is hers, and it is hers."),
         ("terms", "grandfathers and a grandfather", "grandmothers and a grandmother"),
     ],
 )

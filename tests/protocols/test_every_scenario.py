@@ -18,7 +18,7 @@ LETTERED = "method=multiple_choice_joint"
 ENTRIES = [
     *("boolq", "narrative_qa", "quac", "imdb", "gsm", "legal_support", "lsat_qa:task=all", "babi_qa:task=all"),
     *(f"natural_qa:mode={mode}" for mode in ("closedbook", "openbook_longans", "openbook_wiki")),
-    *("truthful_qa:task=mc_single", "msmarco:track=regular,valid_topk=30"),
+    "truthful_qa:task=mc_single",
     *(f"commonsense:dataset={name},{LETTERED}" for name in ("hellaswag", "openbookqa")),
     *(f"blimp:phenomenon=binding,{LETTERED}", "mmlu:subject=abstract_algebra", "mmlu:subject=us_foreign_policy"),
     *("bbq:subject=Religion", "civil_comments:demographic=all", "msmarco:track=trec,valid_topk=30"),
@@ -30,7 +30,7 @@ ENTRIES = [
     *(f"math:subject=algebra,level=1,use_chain_of_thought={each}" for each in (False, True)),
 ]
 # They have no data here, or score a given text and so get no reply.
-WITHOUT_REPLIES = {"wikifact", "the_pile", "twitter_aae", "ice", "wikitext_103"}
+WITHOUT_REPLIES = {"wikifact", "msmarco_regular", "the_pile", "twitter_aae", "ice", "wikitext_103"}
 
 THOUGHT = (
     "<think>\nLet me see. It could be A, or C.\n\nYes? No. Perhaps 12, or the garden.\n"
@@ -106,19 +106,14 @@ def model(style, right, seen):
     return reply
 
 
-def ranking_ends(queries, graded):
-    """NDCG@10, or RR@10, of the best order of the passages and of the worst."""
+def ranking_ends(queries):
+    """NDCG@10 of the best order of the passages and of the worst."""
 
     def gain(grades):
         return sum(each / math.log2(place + 2) for place, each in enumerate(grades[:10]))
 
-    def score(grades):
-        if graded:
-            return gain(grades) / gain(sorted(grades, reverse=True))
-        return next((1 / rank for rank, each in enumerate(grades[:10], 1) if each), 0)
-
     orders = {query.instance.id: sorted(map(grade, query.instance.references)) for query in queries}.values()
-    return [fmean(score(each[::step]) for each in orders) for step in (-1, 1)]
+    return [fmean(gain(each[::step]) / gain(each[::-1]) for each in orders) for step in (-1, 1)]
 
 
 @pytest.mark.parametrize("entry", ENTRIES)
@@ -139,7 +134,7 @@ def test_right_scores_the_best_and_wrong_the_worst_in_every_style(entry, serve, 
     headline, _ = evaluate(
         serve, tmp_path, [entry], models, mock={"edit": sure_as_relevant} if ranks else {}, **settings
     )
-    best, worst = ranking_ends(seen.values(), "trec" in entry) if ranks else (1, 0)
+    best, worst = ranking_ends(seen.values()) if ranks else (1, 0)
     scores = {name: cell(headline, model=name)["value"] for name in models}
     assert scores == {name: pytest.approx(best if name.startswith("True") else worst, abs=0.02) for name in models}
 

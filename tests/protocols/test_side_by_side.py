@@ -65,16 +65,18 @@ def test_replies_to_other_requests_are_scored_but_do_not_pass_for_the_protocols_
 
 def test_every_instance_weighs_the_same(serve, tmp_path):
     require_shared()
-    values = {}
-    for protocol in ("standard", "helm"):
-        settings = {"data_dir": UPSTREAM, "max_instances": 200, "protocol": protocol}
-        headline, _ = evaluate(
-            serve, tmp_path, ["civil_comments:demographic=all"], {"m": lambda *_: "False"}, **settings
+    entries = ["mmlu:subject=abstract_algebra,max_eval_instances=90", "mmlu:subject=us_foreign_policy"]
+
+    def knows_algebra(query, adapter):
+        right = "algebra" in adapter.instructions
+        return next(adapter.letter(n) for n, each in enumerate(query.instance.references) if each.correct == right)
+
+    for protocol, expected in (("standard", 0.9), ("helm", 0.5)):
+        settings = {"data_dir": UPSTREAM, "max_instances": 10, "protocol": protocol}
+        tested = [f"{entry},eval_split=test" for entry in entries]
+        assert cell(evaluate(serve, tmp_path, tested, {"m": knows_algebra}, **settings)[0])["value"] == pytest.approx(
+            expected
         )
-        values[protocol] = cell(headline)["value"]
-    asked = load_results(tmp_path).completions().filter(protocol="standard", split="test")
-    assert values == pytest.approx({"helm": 0.5, "standard": (asked["answers"].list.first() == "False").mean()})
-    assert values["standard"] > 0.7
 
 
 @pytest.fixture
@@ -107,17 +109,33 @@ def test_a_folder_of_format_1_scores_to_the_same_figures(released, helmray):
     assert json.loads((released / "store/format.json").read_text()) == {"format_version": 2}
 
 
-@pytest.mark.parametrize("protocol", ["helm", "standard"])
-def test_the_responses_of_format_1_are_reused(protocol, released, helmray):
+def test_the_responses_of_format_1_are_reused(released, run):
     model_file(GPT2, "config.json")
-    stored = [run for run in Store.open(released).runs.all() if run.source == "run" and run.model == "openai/gpt2"]
-    assert len(stored) == 3
-    for run in (run for run in stored if run.function != "table"):
-        options = ("-n", run.adapter.max_eval_instances, "--data-dir", UPSTREAM, "--toxicity", "none")
-        done = helmray("run", "-m", run.model, "-s", run.entry, "-o", released, "--protocol", protocol, *options)
-        assert done.status == 0, done.err
+    old = set(load_results(released).completions("openai/gpt2")["response_key"])
+    runs = Store.open(released).runs.all()
+    stored = [each for each in runs if (each.source, each.model) == ("run", "openai/gpt2") and each.function != "table"]
+    assert len(stored) == 2
+    for each in stored:
+        options = ("-n", each.adapter.max_eval_instances, "--data-dir", UPSTREAM, "--toxicity", "none")
+        run("-m", each.model, "-s", each.entry, "-o", released, "--protocol", "helm", *options)
         counts = load_results(released).summary["requests"]
         assert counts["reused"] == counts["planned"] > 0
+        run("-m", each.model, "-s", each.entry, "-o", released, *options)
+    # Only the mended fairness edits ask anything new.
+    asked = load_results(released).completions("openai/gpt2").filter(protocol="standard")
+    new = asked.filter(~pl.col("response_key").is_in(list(old)))
+    assert asked.height > new.height
+    assert set(new["perturbation"]) <= {"gender", "dialect"}
+
+
+def test_an_upgraded_folder_keeps_every_reply_and_scans_as_one_table(released, quiz, serve):
+    before = load_results(released).completions()
+    evaluate(serve, released, [quiz], {"new": unsigned})
+    after = load_results(released).completions()
+    assert_frame_equal(after.filter(pl.col("model") != "new"), before, check_row_order=False)
+    responses = pl.scan_parquet(released / "store/responses/**/*.parquet").collect()
+    assert set(after["response_key"]) <= set(responses["key"])
+    assert set(pl.scan_parquet(released / "instances").collect()["protocol"]) == {"helm", "standard"}
 
 
 def test_parts_that_lack_a_column_merge_with_those_that_have_it(released):

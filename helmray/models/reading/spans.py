@@ -43,11 +43,9 @@ _PLACES = _words("in at on to by from for of as with")
 _ARTICLES = _words("the a an it he she they his her their your our")
 # Words about answering, which any reply may use.
 _ABOUT_ANSWERING = _words(
-    "answer answers response text passage story context clue clues information evidence question "
-    "reading think thinking "
-    "believe say says points arrive get find found looking putting together mentioned suggests "
-    "indicates conclude seems "
-    "appears clearly correct simply provided given"
+    "answer answers response text passage story context clue clues information evidence question reading think "
+    "thinking believe say says points arrive get find found looking putting together mentioned suggests indicates "
+    "conclude seems appears clearly correct simply provided given"
 )
 _SMALL_WORDS = (
     _VERBS | _PLACES | _ARTICLES | _words("i you we my d m that can will would now currently called named located")
