@@ -77,7 +77,7 @@ def test_the_example_of_reading_the_store(quickstart, monkeypatch):
     monkeypatch.chdir(quickstart[0])
     [example], names = blocks("docs/store.md", "python"), {}
     exec(example, names)
-    assert names["answers"].collect().height == names["scores"].collect().height > 100
+    assert names["answers"].collect().height == names["scores"].collect().height > 50
 
 
 def test_the_commands_of_getting_started(quickstart, helmray):

@@ -91,7 +91,8 @@ def test_two_models_and_four_actors_share_one_quota(run, serve, tmp_path):
 
 
 def test_a_plan_prices_a_run_and_the_cap_stops_it_until_it_is_resumed(run, helmray, serve, tmp_path):
-    mock, quiz = serve(latency=0.1), write_quiz(tmp_path / "data", 40)
+    billed, quiz = [], write_quiz(tmp_path / "data", 40)
+    mock = serve(latency=0.1, edit=lambda call, reply: billed.append(reply["usage"]["total_tokens"]))
     model = ["-m", f"openai:m,base_url={mock.url},{DOLLAR_A_TOKEN},replicas=2"]
 
     def prices(*more):
@@ -106,7 +107,7 @@ def test_a_plan_prices_a_run_and_the_cap_stops_it_until_it_is_resumed(run, helmr
     assert "cap of $2500" in run(*model, *quiz, "--max-cost", 2500, status=3).err
     paid = len(mock.calls)
     assert 0 < paid == counts()[2] < 40
-    assert summary()["models"]["m"]["usage"]["cost"] == stored()["cost"].sum() == mock.tokens <= 2500
+    assert summary()["models"]["m"]["usage"]["cost"] == stored()["cost"].sum() == sum(billed) <= 2500
     assert prices()[0] == pytest.approx(price * (40 - paid) / 40, rel=0.01)
     assert "tokens in" in run(*model, *quiz).err
     assert (len(mock.calls), counts(), prices()) == (40, (40, paid, 40 - paid, 0), [0])

@@ -62,7 +62,7 @@ def shell(tmp_path):
 def test_one_node(shell, tmp_path):
     save_tiny(tmp_path / "my-checkpoint")
     [script] = commands("One node")
-    shell(script.replace(" core ", " -s sample_stories -n 2 "), tmp_path)
+    shell(script.replace(" core ", " -s sample_stories -n 2 --toxicity none "), tmp_path)
     assert counts(tmp_path / "results") == (2, 0, 2, 0)
 
 

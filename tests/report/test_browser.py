@@ -92,7 +92,8 @@ def test_a_heading_sorts_best_first_and_then_the_other_way_with_blanks_last(stor
 def test_a_figure_has_its_interval_its_count_and_its_failures(store, visit):
     page = visit(store, "scenarios/boolq.html")
     # Wilson's interval for 120 of 150.
-    expect(page.locator("#scores tr:has-text('big') td").first).to_have_text("0.800 n=150 0.729 – 0.856")
+    cell = page.locator("#scores tr:has-text('big') td").first
+    expect(cell).to_have_text("0.800 n=150 0.729 – 0.856 protocol helm", use_inner_text=True)
     expect(page.locator("#scores tr:has-text('small') td").first).to_contain_text("1 failed")
     expect(page.locator("#calibration figure:has-text('big') circle")).to_have_text(
         "150 answers: 95% confident, 80% right"

@@ -121,4 +121,4 @@ def test_a_data_set_out_of_reach_is_skipped_and_the_rest_goes_on(helmray, hub):
     done = helmray("plan", "-m", "scripted:a", "-s", "hf:org/reviews", "-s", "a.csv", "--format", "json")
     assert done.status == 3 and "hf:org/reviews is not downloaded" in done.err
     assert json.loads(done.out)[0]["entries"] == 1
-    assert helmray("fetch", "-s", "hf:org/reviews").status == 3
+    assert helmray("fetch", "-s", "hf:org/reviews", "--toxicity", "none").status == 3
