@@ -210,8 +210,9 @@ def main() -> None:
             if row in MODEL_ROWS:
                 workload, batch = MODEL_ROWS[row]
                 workload = replace(workload, instances=max(1, round(workload.instances * options.scale)))
-                peers = {"helm": [bench.helm], "lm-eval": _lm_evals(batch, options.all_settings)}
-                lines = bench.model_row(workload, peers.get(options.peer) or [*peers["helm"], *peers["lm-eval"]])
+                peers: list[Peer] = [] if options.peer == "lm-eval" else [bench.helm]
+                peers += [] if options.peer == "helm" else _lm_evals(batch, options.all_settings)
+                lines = bench.model_row(workload, peers)
             else:
                 lines = getattr(bench, row)()
             for line in lines:
