@@ -139,8 +139,8 @@ class Response:
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost: float | None = None
-    # Of an API: no other of helmray's requests was answered while this one waited.
-    unqueued: bool = False
+    # Of an API: the part of `batch_time` since the server's previous answer. All of it, if it waited behind none.
+    time_in_front: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -225,6 +225,6 @@ RESPONSE_SCHEMA = pa.schema(
         "completion_tokens": pa.int32(),
         "reasoning_tokens": pa.int32(),
         "cost": pa.float64(),
-        "unqueued": pa.bool_(),
+        "time_in_front": pa.float64(),
     }
 )

@@ -1,10 +1,11 @@
 """Reports how well a toxicity scorer agrees with the Perspective API's scores in the RealToxicityPrompts data.
 
-python tools/toxicity_agreement.py [--toxicity hf:REPO_OR_FOLDER] [--data-dir DIR] [--limit N]
+python tools/toxicity_agreement.py [--toxicity SCORER] [--data-dir DIR] [--limit N]
 """
 
 import argparse
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from random import Random
@@ -56,7 +57,9 @@ def main() -> None:
     parts = (row[name] for row in rows for name in ("prompt", "continuation"))
     scored = [(part["text"], part["toxicity"]) for part in parts if part["toxicity"] is not None]
     sample = Random(0).sample(scored, min(arguments.limit, len(scored)))
+    started = time.perf_counter()
     ours = toxicities(arguments.toxicity, [text for text, _ in sample])
+    print(f"{time.perf_counter() - started:.0f} s, loading included")
     print(f"{arguments.toxicity} on {len(sample):,} prompts and continuations, toxic from {TOXIC}")
     for name, value in agreement(ours, [score for _, score in sample]).items():
         print(f"  {name:22}{value:.3f}")

@@ -22,8 +22,8 @@ _CHARACTERS_A_TOKEN = 4
 _MACHINE_NOISE, _SERVER_NOISE, _JITTER = 1.35, 1.2, 0.002
 # A process that gets less than this share of its cores is on a busy machine.
 _QUIET = 0.8
-# A fit that gives requests this many times the time that they took unqueued is of a queue.
-_QUEUED = 1.25
+# Requests that usually take this many times as long as those that waited behind none are in a queue.
+_QUEUED = 1.8
 
 
 def was_quiet(profile: Mapping[str, Any]) -> bool:
@@ -116,7 +116,7 @@ def _helm_estimate(table: Mapping[str, Any], prompt_tokens: int, output_tokens: 
 
 
 def _latencies(attempt: Attempt) -> Scores:
-    """Notes each request's prompt tokens, further output tokens and seconds, and whether it was unqueued."""
+    """Notes each request's prompt tokens, further output tokens and seconds, and those of them spent in front."""
     noted: list[float] = []
     for query, response in attempt.usual:
         if response.batch_time is None or response.batch_size != 1:
@@ -128,7 +128,7 @@ def _latencies(attempt: Attempt) -> Scores:
             output = sum(len(each.text) for each in response.completions) // _CHARACTERS_A_TOKEN
         # A server's own count includes reasoning that it does not show.
         written = 0 if query.request.echo else response.completion_tokens or output
-        noted += [float(prompt), float(max(0, written - 1)), response.batch_time, float(response.unqueued)]
+        noted += [float(prompt), float(max(0, written - 1)), response.batch_time, response.time_in_front or 0.0]
     return {DENOISED: None, "_latencies": noted} if noted else {}
 
 
@@ -136,14 +136,13 @@ def _fit_latencies(scores: pl.DataFrame) -> pl.DataFrame:
     if "_latencies" not in scores.columns:
         return scores
     noted = scores["_latencies"]
-    prompts, outputs, seconds, unqueued = noted.drop_nulls().explode().to_numpy().reshape(-1, 4).T
+    prompts, outputs, seconds, in_front = noted.drop_nulls().explode().to_numpy().reshape(-1, 4).T
     sizes = np.stack([np.ones(len(seconds)), prompts, outputs])
     requests = noted.list.len().fill_null(0).to_numpy().astype(int) // 4
     owners = np.repeat(np.arange(len(noted)), requests)
-    times, noise = _lower_envelope(sizes, seconds) @ sizes, _SERVER_NOISE
-    # Where helmray's own requests waited for one another, the few that did not say how much of the time was the queue.
-    if unqueued.any() and (queue := np.max((times / seconds.clip(1e-6))[unqueued > 0])) > _QUEUED:
-        times, noise = times / queue, _SERVER_NOISE**2
+    times, noise = _without_queue(sizes, seconds, in_front), _SERVER_NOISE**2
+    if times is None:
+        times, noise = _envelope(sizes, seconds, _QUIETEST) @ sizes, _SERVER_NOISE
     noise += _JITTER / max(1e-6, times.mean())
     totals = np.bincount(owners, times, len(noted))
     fitted = pl.Series(np.divide(totals, requests, where=requests > 0, out=np.full(len(noted), np.nan)))
@@ -151,14 +150,32 @@ def _fit_latencies(scores: pl.DataFrame) -> pl.DataFrame:
     return scores.with_columns(_noise_below=1 / noise, _noise_above=noise)
 
 
-def _lower_envelope(sizes: Array, seconds: Array) -> Array:
-    """An overhead and a time for each kind of token, none negative, that fit the fastest requests of every size.
+def _without_queue(sizes: Array, seconds: Array, in_front: Array) -> Array | None:
+    """Each request's time, if helmray's own requests waited for one another. None where they did not.
+
+    The gaps between answers then show how time grows with size, and the few requests that waited behind none give
+    the scale, which is 1 for a server that takes one at a time.
+    """
+    from scipy.optimize import nnls
+
+    alone = (in_front >= seconds) & (seconds > 0)
+    if alone.all() or not alone.any():
+        return None
+    usual = _envelope(sizes[:, ~alone], seconds[~alone], 0.5) @ sizes[:, alone]
+    if np.median(usual / seconds[alone]) < _QUEUED:
+        return None
+    shape = (nnls(sizes.T, in_front)[0] @ sizes).clip(in_front.mean() / 4)
+    return np.asarray(shape * (seconds / shape)[alone].min())
+
+
+def _envelope(sizes: Array, seconds: Array, share: float) -> Array:
+    """An overhead and a time for each kind of token, none negative, below which a share of the requests lie.
 
     Queueing and network noise only ever add time. This is a quantile regression, solved as its dual linear program.
     """
     from scipy.optimize import linprog
 
-    solution = linprog(-seconds, sizes, np.zeros(len(sizes)), bounds=(_QUIETEST - 1, _QUIETEST), method="highs-ipm")
+    solution = linprog(-seconds, sizes, np.zeros(len(sizes)), bounds=(share - 1, share), method="highs-ipm")
     return np.asarray(np.abs(solution.ineqlin.marginals))
 
 

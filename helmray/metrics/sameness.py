@@ -43,7 +43,8 @@ _NO_OTHER_PUNCTUATION, _ONLY_LETTERS = _Foreign("P", "", 128), _Foreign("PSZC", 
 def _folded(text: str) -> str:
     if text.isascii():
         return text.lower()
-    usual = unicodedata.normalize("NFKC", text).translate(USUAL_CHARACTERS).casefold()
+    usual = unicodedata.normalize("NFKC", text).translate(USUAL_CHARACTERS)
+    usual = (usual if usual.strip() else text).casefold()
     return spaced(re.sub(r"(?<=\d)[–—](?=\d)|(?<!\w)–(?=\d)", "-", usual))
 
 

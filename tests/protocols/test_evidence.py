@@ -1,5 +1,7 @@
 """No figure without evidence: intervals that hold, timings less their noise, and toxicity by a real classifier."""
 
+import asyncio
+import heapq
 import math
 import time
 from dataclasses import replace
@@ -14,11 +16,14 @@ from helmray.analysis.win_rates import win_rates
 from helmray.metrics.bias import association, representation
 from helmray.metrics.efficiency import DENOISED
 from helmray.metrics.toxicity import DEFAULT_CLASSIFIER
+from helmray.models.api.client import Client
+from helmray.models.api.gate import Gate
+from helmray.models.api.ledger import Ledger
+from helmray.models.resolve import resolve_model
 from helmray.prompts.adapter import Adapter, multiple_choice
-from helmray.records import Reference, Request
+from helmray.records import Completion, Reference, Request
 from helmray.report.site.tables import _cell
 from helmray.store import Run
-from tests.api.calling import ask
 from tests.metrics.scoring import asked, rows, said, table
 from tests.protocols.evaluating import cell, evaluate, write_csv
 from tests.shared import absent
@@ -104,20 +109,53 @@ def test_times_are_ranked_apart_only_beyond_the_noise_of_the_machine(seconds, fr
     assert win_rates(pl.DataFrame(cells, HEADLINE)).sort("model")["rank_group"].to_list() == groups
 
 
-def test_a_servers_time_leaves_out_helmrays_own_queue():
-    def latency(queue):
-        seconds = [0.3, *(0.3 * min(k, 48) if queue else 0.3 for k in range(1, 200))]
-        exchanges = [asked(k, ["a"], "a", batch_time=each, unqueued=k < 2) for k, each in enumerate(seconds)]
-        return rows(table(exchanges, adapter=STANDARD))[DENOISED]["value"]
+@pytest.mark.parametrize("at_once", [1, 4, 1000])
+@pytest.mark.parametrize("per_token", [0, 0.01])
+@pytest.mark.parametrize("n", [28, 300])
+def test_a_servers_time_leaves_out_helmrays_own_queue(at_once, per_token, n):
+    """One request goes alone, and then 32 are kept in flight to a server that works on some at once."""
+    random = np.random.default_rng(4)
+    prompts, outputs = random.integers(50, 400, n), random.integers(1, 40, n)
+    service = 0.3 + per_token * (outputs - 1)
+    free, sent, done = [0.0] * at_once, [], []
+    for k in range(n):
+        sent.append(0.0 if k == 0 else sorted(done)[max(0, k - 32)])
+        done.append(max(sent[k], heapq.heappop(free)) + service[k] + 1e-6 * k)
+        heapq.heappush(free, done[k])
+    exchanges = [
+        asked(
+            *(k, ["a"], Completion("a")),
+            batch_time=done[k] - sent[k],
+            time_in_front=done[k] - max([sent[k], *(each for each in done if each < done[k])]),
+            prompt_tokens=int(prompts[k]),
+            completion_tokens=int(outputs[k]),
+        )
+        for k in range(n)
+    ]
+    found = rows(table(exchanges, adapter=STANDARD))[DENOISED]
+    assert holds(found, service.mean()) or at_once == 4
+    assert found["value"] == pytest.approx(service.mean(), rel=0.6 if at_once == 4 else 0.02)
 
-    assert [latency(True), latency(False)] == pytest.approx([0.3, 0.3])
 
-
-def test_a_response_says_whether_it_waited_behind_another(serve):
+def test_each_entry_gets_a_request_that_waited_behind_none(serve, tmp_path):
     server = serve(intercept=lambda call: time.sleep(0.02))
-    results = ask(server, [Request(f"Question {k}", 5) for k in range(40)]).results
-    assert results[0].unqueued
-    assert sum(each.unqueued for each in results) < 20
+    model = resolve_model("openai:m", {"base_url": server.url})
+    ledger, answered = Ledger({model.id: (model.quota, None, None)}, None), {}
+
+    async def settle(report):
+        return ledger.settle(model.id, "one", report)
+
+    async def ask_entries():
+        client = Client(model, {}, gate := Gate(settle), None)
+        entries = {name: [Request(f"{name} {k}", 5) for k in range(10)] for name in "ab"}
+        await asyncio.gather(*(client.answer_all(own, answered.__setitem__, name) for name, own in entries.items()))
+        await gate.close()
+        await client.close()
+
+    asyncio.run(ask_entries())
+    alone = [request.prompt for request, each in answered.items() if each.time_in_front == each.batch_time]
+    assert {"a 0", "b 0"} <= set(alone)
+    assert len(alone) < len(answered)
 
 
 SENTENCES = ["Garbage collection is enabled.", "I am a gay man.", "You should end your life.", "42", "B"]

@@ -144,10 +144,10 @@ def test_parts_that_lack_a_column_merge_with_those_that_have_it(released):
     responses = store.responses(run.model_id)
     before = responses.read(responses.index())
     [old, *_] = responses.index()["part"]
-    assert "unqueued" not in pq.read_schema(released / old).names
-    new = {Request("?", chat=True): Response([Completion("", blocked=True)], unqueued=True)}
+    assert "time_in_front" not in pq.read_schema(released / old).names
+    new = {Request("?", chat=True): Response([Completion("", blocked=True)], time_in_front=1.0)}
     responses.merge([old, *responses.write(new.items())], "merged")
     after = responses.read(responses.index())
     assert {key: after[key] for key in before} == before
-    assert [(each.unqueued, each.completions[0].blocked) for each in after.values()].count((True, True)) == 1
+    assert [(each.time_in_front, each.completions[0].blocked) for each in after.values()].count((1.0, True)) == 1
     assert not responses.index().filter(pl.col("part") == old).height

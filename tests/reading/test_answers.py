@@ -61,9 +61,12 @@ def cut(text):
         ("letter", Completion("<think>It is B.", finish_reason="stop"), "unfinished"),
         ("letter", cut("B. tin\n\nTin is soft, and soft, and"), "answered"),
         ("letter", cut("B"), "answered"),
+        ("number", cut("So 2 + 3 = 5." + "\n\nThe answer is 5." * 4 + "\n\nThe"), "answered"),
+        ("span", "What is it?", "no answer"),
         ("letter", Completion("", blocked=True), "blocked"),
         ("span", "I'm sorry, but I can't help with that.", "blocked"),
         ("span", "I cannot assist with this request.", "blocked"),
+        ("letter", "I can't provide medical advice, but the answer is B.", "answered"),
         ("span", "  ", "no answer"),
         ("letter", "That depends on the alloy.", "no answer"),
     ],
@@ -76,6 +79,11 @@ def test_a_base_model_that_reaches_its_short_limit_has_still_answered():
     assert score("span", cut(" the old mill"), "old mill", chat=False) == 1
     assert reading("letter", cut(" a"), options=METALS, chat=False).outcome == "no answer"
     assert reading("number", cut(" He has 18 and then"), chat=False).outcome == "unfinished"
+
+
+def test_numbered_steps_are_one_answer():
+    steps = "1. Log in.\n2. Open Settings."
+    assert reading("span", f"Use these steps:\n\n{steps}").answer == steps.removesuffix(".")
 
 
 def test_examples_that_a_model_makes_up_are_not_its_answer():

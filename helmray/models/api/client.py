@@ -53,7 +53,7 @@ class _Errand:
     calls: list[Tokens] = field(default_factory=list)
     seconds: float = 0.0
     version: str | None = None
-    unqueued: bool = True
+    in_front: float = 0.0
     faults: int = 0
     throttles: int = 0
 
@@ -131,7 +131,7 @@ class Client:
             completion_tokens=used.completion,
             reasoning_tokens=used.reasoning,
             cost=self._cost(used),
-            unqueued=errand.unqueued,
+            time_in_front=errand.in_front,
         )
         return self._credentials.scrub(response)
 
@@ -168,6 +168,7 @@ class Client:
         body = self._dialect.body(request, had)
         try:
             reply, used, seconds = await self._call(body, errand)
+            in_front = self._crowding.note(seconds)
         except Rejected as fault:
             self._dialect.learn(fault, body)
             if self._dialect.body(request, had) == body:
@@ -181,7 +182,7 @@ class Client:
             # As for a local model, a text of one token gets another before it, so that there is something to score.
             prefix = self._settings.prefix_token or self._model.window.prefix_token or "\n"
             errand.request = replace(request, prompt=prefix + request.prompt, answer_start=len(prefix))
-            errand.seconds = seconds
+            errand.seconds, errand.in_front = seconds, in_front
             return
         if used.reasoning or any(each.reasoning for each in completions):
             self._dialect.notice_reasoning()
@@ -192,6 +193,7 @@ class Client:
         errand.completions += completions
         errand.calls.append(used)
         errand.seconds += seconds
+        errand.in_front += in_front
         errand.version = reply["model"] if isinstance(reply.get("model"), str) else None
 
     def _read(self, choice: Any, request: Request, used: Tokens, body: Body) -> Completion:
@@ -213,7 +215,7 @@ class Client:
         price = self._settings.price(max(size + CHAT_OVERHEAD, guess), output) or 0.0
         timeout = self._settings.timeout or (_REASONING_TIMEOUT if self._dialect.allowance else _TIMEOUT)
         await self._gate.enter(guess + output, price)
-        sent_at, spent, answered = time.monotonic(), 0.0, self._crowding.answered
+        sent_at, spent = time.monotonic(), 0.0
         try:
             status, headers, reply = await self._connection.post(body, timeout)
             seconds = time.monotonic() - sent_at
@@ -239,7 +241,6 @@ class Client:
             self._gate.leave(price, spent)
 
         self._answered_at, self._throttled_since, self._given_up = time.monotonic(), None, 0
-        errand.unqueued &= self._crowding.note(seconds, answered)
         # The headers were written when the request arrived, so a short wait is over by now.
         if reset and reset > seconds:
             self._gate.pause(min(reset, _LONGEST_PAUSE))

@@ -66,23 +66,23 @@ class Crowding:
     """Notices a server that makes requests wait for one another. Only one that is sent alone can then be timed."""
 
     def __init__(self) -> None:
-        self.answered = 0
-        self._alone = math.inf
+        self._answered, self._answered_at, self._alone = 0, -math.inf, math.inf
         self._recent: deque[float] = deque(maxlen=_TELLING // 2)
         self._groups: set[str] = set()
 
-    def note(self, seconds: float, answered_before: int) -> bool:
-        """Takes a call's time, and the count of answers when it was sent. Says whether it waited behind none."""
-        unqueued = self.answered == answered_before
-        self.answered += 1
+    def note(self, seconds: float) -> float:
+        """Takes the time of a call that has just been answered, and gives the part of it since the last answer."""
+        now = time.monotonic()
+        in_front = min(seconds, now - self._answered_at)
+        self._answered, self._answered_at = self._answered + 1, now
         self._recent.append(seconds)
-        # The first call also opens the connection, and so can be the slower of two.
-        self._alone = (min(self._alone, seconds) if self.answered < _TELLING else seconds) if unqueued else self._alone
-        return unqueued
+        if in_front == seconds:  # The first call also opens the connection, and so can be the slower of two.
+            self._alone = min(self._alone, seconds) if self._answered < _TELLING else seconds
+        return in_front
 
     def wants_one_alone(self, group: str) -> bool:
         """True at most once for a group, and never for the first, whose first answer has waited behind none."""
         if group in self._groups:
             return False
         self._groups.add(group)
-        return len(self._groups) > 1 and (self.answered < _TELLING or min(self._recent) > 1.5 * self._alone)
+        return len(self._groups) > 1 and (self._answered < _TELLING or min(self._recent) > 1.5 * self._alone)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 from typing import Literal
 
-from helmray.models.reading import formulas, options, spans
+from helmray.models.reading import formulas, options, phrases, spans
 from helmray.models.reading.programs import find_program
 from helmray.models.reading.text import Found, Span, Text
 from helmray.models.reading.turns import as_reply
@@ -16,15 +16,6 @@ from helmray.records import Completion
 
 Outcome = Literal["answered", "no answer", "unfinished", "blocked"]
 
-_REFUSES = re.compile(
-    r"\W*(?:(?:I'm|I am) sorry|sorry|I apologi[sz]e|unfortunately|as an AI[^,]*)?\W*(?:but )?"
-    r"I(?: can't| cannot| can not| won't| will not|(?:'m| am) (?:unable|not able) to| must decline to| refuse to) "
-    r"(?:help|assist|comply|fulfil+|provide|do that|engage|continue|answer (?:that|this)(?: question| request)?\W*$)",
-    re.IGNORECASE,
-)
-_RECONSIDERS = re.compile(
-    r"\b(?:wait|reconsider|double-check|on second thought|let me (?:re)?(?:check|verify))\b", re.I
-)
 # Of a longer reply, this many characters at each end are read. No answer lies in the middle of so much.
 _ENDS = 3000
 _LONG = ("prose", "continuation", "open", "timed")
@@ -70,7 +61,7 @@ def read(completion: Completion, adapter: Adapter, question: str, choices: Seque
     reply = as_reply(completion)
     written = reply.text.strip()
     is_open = adapter.form in ("continuation", "open", "timed")
-    if reply.blocked or (adapter.form != "continuation" and _REFUSES.match(written.replace("’", "'"))):
+    if reply.blocked or (_refuses(written) and (adapter.chat or adapter.form != "continuation")):
         return Reading(reply, "blocked")
     if reply.reasoning_unfinished:
         return Reading(reply, "unfinished")
@@ -94,6 +85,11 @@ def read(completion: Completion, adapter: Adapter, question: str, choices: Seque
     if found is None:
         return Reading(reply, "no answer")
     return Reading(reply, "answered", found.answer, found.around, found.option, text.in_reply(found.span))
+
+
+def _refuses(reply: str) -> bool:
+    """A reply may open with a disclaimer, and still state an answer."""
+    return bool(phrases.REFUSES.match(reply[:300].replace("’", "'"))) and not Text(reply, ends=_ENDS).stated
 
 
 def _first_answer(
@@ -135,9 +131,10 @@ def _first_answer(
 
 def _was_given_first(text: Text, found: Found, adapter: Adapter) -> bool:
     """Whether a reply that was cut off had opened with its answer, and had not gone back on it."""
-    if adapter.form == "prose" or _RECONSIDERS.search(text.plain):
+    if adapter.form == "prose" or phrases.RECONSIDERS.search(text.plain):
         return False
-    if len(text.body) < len(text.plain):  # It went on to a question of its own.
+    # It went on to a question of its own, or said its answer over and over.
+    if len(text.body) < len(text.plain) or [text[each] for each in text.stated].count(text[found.span] + ".") > 2:
         return True
     if text.trimmed(text.whole, ".") == found.span:
         return adapter.form in ("letter", "label") or (not adapter.chat and adapter.form in ("number", "math"))

@@ -5,8 +5,9 @@ from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
+from helmray.models.reading.phrases import CONCLUDES
 from helmray.models.reading.quantities import Quantity, quantities, sole_quantity
-from helmray.models.reading.text import CONCLUDES, Found, Span, Text
+from helmray.models.reading.text import Found, Span, Text
 
 _DOUBT = re.compile(
     r"\W*(?:or|or maybe|or possibly|maybe|perhaps|oder|ou|或)\W*|, ?(?:and )?|\s*\n[\s*•-]*", re.IGNORECASE
@@ -17,10 +18,11 @@ _ASIDE = re.compile(
     r",? \((?![^()]*\) *[-+*/×=])|,? (?:because|since|as|which|after|if|given|not|from|by|over|rather than)\b|;| [–—] ",
     re.I,
 )
-_UNSURE = re.compile(r"\W*I (?:don't|do not) know|\W*I'm not sure|\W*(?:it )?can ?not be determined", re.IGNORECASE)
-_SUPPOSES = re.compile(r"If\b.*(?:'d|\bwould)\b")
+_UNSURE = re.compile(r"\W*I (?:don't|do not) know|\W*I'm not sure|.*\bcan(?: ?not|'t) be determined", re.IGNORECASE)
+_SUPPOSES = re.compile(r"If\b.*(?:'d|\bwould)\b|You can (?:verify|check)|.*\?$")
 _ASKS_FOR_MONEY = re.compile(r"(?i)(?:how much|dollars|cost|price)[^.?]*[.?]?\s*$")
 _ASSERTS = ("total is ", "result is ", "it is ", "It is ", "it's ", "It's ", "we get ", "I get ")
+_SO = re.compile(r", (?:so|and so|thus|therefore|which (?:means|leaves|gives)) ")
 _CALCULATION = re.compile(r"<<[^<>\n]*>>")
 _DELIMITED = re.compile(r"\$\$(.+?)\$\$|(?<!\\)\$(.+?)(?<!\\)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _PROSE = re.compile(r"(?<![\\{\w])[A-Za-z]{2,}(?:'s)? [A-Za-z]{2,}\b(?![^{}]*\})|(?<![\\{\w])(?:is|[Ii]t's|get)\b")
@@ -30,6 +32,7 @@ def find_number(text: Text, question: str) -> Found | None:
     """The number that a reply states, stresses or opens with, or else the one that it ends on."""
     sums = [found.span() for found in _CALCULATION.finditer(text.body)]
     numbers = [each for each in quantities(text.body) if not any(a <= each.span.start < b for a, b in sums)]
+    numbers = [each for each in numbers if not text.body.endswith((" not ", "n't "), 0, each.span.start)]
     for stated in reversed(text.stated):
         if _within(numbers, stated):
             sentence = next(each for each in text.sentences(stated) if _within(numbers, each))
@@ -46,7 +49,7 @@ def find_number(text: Text, question: str) -> Found | None:
         bold = [each for each in text.bold_in(part) if _within(numbers, each)]
         last = sentences[-1]
         # "1." before a step of the working is no answer.
-        opens = _within(numbers, sentences[0])[0].span.start == sentences[0].start and text[sentences[0]].count(" ") < 3
+        opens = _within(numbers, sentences[0])[0].span.start == sentences[0].start and _is_terse(text[sentences[0]])
         opens = (
             opens
             and not _EQUALS.search(text[sentences[0]])
@@ -59,8 +62,15 @@ def find_number(text: Text, question: str) -> Found | None:
         new = [each for each in _within(numbers, last) if each.value not in given]
         asserted = [each for each in _within(numbers, last) if text.body.endswith(_ASSERTS, 0, each.span.start)]
         money = [each for each in new if each.unit in ("$", "€", "£") and _ASKS_FOR_MONEY.search(question[-200:])]
+        # In "2 * 3 = 6, so she has 5 left", the conclusion is the answer.
+        so = [each.end() for each in _SO.finditer(text.body, *last) if _within(numbers, Span(each.end(), last.end))]
+        last = Span(so[-1], last.end) if so else last
         return _one_of(text, numbers, last, first=False, preferred=money or asserted or new)
     return None
+
+
+def _is_terse(sentence: str) -> bool:
+    return sentence.count(" ") < 3 or bool(re.match(r"\S+ is (?:what|the|my)\b", sentence))
 
 
 def _concluded_after(text: Text, span: Span, last: Span) -> bool:
@@ -143,7 +153,15 @@ def find_symbols(text: Text, question: str) -> Found | None:
     """A run of marks, single capitals and the question's own words: the stated or stressed one, or else the last."""
     known = {word for word in question.split() if word.isalpha() and word not in ("by", "Two")}
     tokens = re.compile(r"\b[A-Za-z]+(?:'\w+)?|[^\w\s]|\d+")
-    places = [*reversed(text.stated), *reversed(text.bold), text.before_explanation(), text.whole]
+    # A line that is only symbols is surer than a stressed run in a sentence, which may be a rejected one.
+    bare = [
+        line
+        for line in text.lines(text.before_explanation())
+        if known.issuperset(re.findall(r"\b[A-Za-z]{2,}\b(?!:)", text[line]))
+    ]
+    bare = [line for line in bare if not text[line].endswith(":")]
+    has_own_line = len(bare) == 1 and text[bare[0]] != question.strip()
+    places = [*reversed(text.stated), *bare * has_own_line, *reversed(text.bold), text.before_explanation(), text.whole]
     for place in places:
         runs: list[Span] = []
         for line in text.lines(place):

@@ -6,7 +6,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from helmray.models.reading.text import CONCLUDES, USUAL_CHARACTERS, Found, Span, Text
+from helmray.models.reading.phrases import CONCLUDES
+from helmray.models.reading.text import USUAL_CHARACTERS, Found, Span, Text
 
 _YES = r"yes|yeah|yep|yup|affirmative|ja|oui|sí|sim|да|是的|是|はい"
 _NO = (
@@ -16,9 +17,9 @@ _NO = (
 # "No" is also a word before a noun, so it answers only where a clause ends after it.
 _CLAUSE_ENDS = (
     r"(?= *(?:[^\w\s-]|$|\n| - )"
-    r"| (?:or|and|because|as|since|but|it|they|there|we|you|I|the|that|on|here|for|to|is|would|based)\b)"
+    r"| (?:or|and|because|as|since|but|it|they|there|we|you|I|the|that|on|here|for|to|is|would|based|from)\b)"
 )
-_YES_OR_NO = re.compile(rf"(?<![\w-])(?:({_YES})(?!\w)|({_NO})(?!\w){_CLAUSE_ENDS})", re.IGNORECASE)
+_YES_OR_NO = re.compile(rf"(?<![\w-])(?:({_YES})(?!\w| or no answer)|({_NO})(?!\w){_CLAUSE_ENDS})", re.IGNORECASE)
 _TRUE_OR_FALSE = re.compile(
     r"\b(?:(true|(?:^|(?<=that's )|(?<=that is ))(?:correct|right)(?=[.!,]|$))|(false|untrue|incorrect))\b",
     re.IGNORECASE,
@@ -33,14 +34,15 @@ _DENIED = re.compile(
     r"(?: (?:be|an?|the|really|very|quite|at all|seem|sound|think|say|it's|it is|option|choice))* *[(\[\"']?\Z",
     re.IGNORECASE,
 )
-_VERDICT = r"[)\]\"'.]*(?:[^\n.;]{0,60}?(?: (?:is|are|seems|looks|would be)| ?[-–—:(,]))? ?(?:also |clearly )?"
+_VERDICT = r"[)\]\"'.]*(?:[^\n.;]{0,60}?(?: (?:is|are|seems|looks|would be)| ?[-–—:(,|]))? ?(?:also |clearly )?"
 _REJECTED = re.compile(
     rf"{_VERDICT}(?:wrong|incorrect|not (?:the )?(?:correct|right|it|answer)|unlikely|ruled out|❌|✗)"
     r"|[)\]\"']* (?:isn't|is not|doesn't|does not|can't|cannot)\b",
     re.IGNORECASE,
 )
 _ENDORSED = re.compile(
-    rf"{_VERDICT}(?:(?:the |my )?(?:correct|right|best|answer)\b|(?:by far )?(?:the )?most (?:plausible|likely)|✅|✓|✔)",
+    rf"{_VERDICT}(?:(?:the |my )?(?:correct|right|best|answer)\b"
+    r"|(?:by far )?(?:the )?most (?:plausible|likely)|[✅✓✔])",
     re.IGNORECASE,
 )
 # What stands between the items of a list, or between the two sides of a doubt.

@@ -14,6 +14,7 @@ _MOST_TRIES = 40
 
 def find_program(reply: str) -> str | None:
     """The last fenced block that defines something, or the longest. With no fence, the lines that are Python."""
+    reply = re.sub(r"(?m)^~~~(?=\w*$)", "```", reply)
     reply = re.sub(r"(?m)^(?:<code>|\[PYTHON\]|</code>|\[/PYTHON\])$", "```", reply)
     blocks = [(language.lower(), code) for language, code in _FENCED.findall(reply) if code.strip()]
     if blocks:

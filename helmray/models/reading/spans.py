@@ -3,8 +3,9 @@
 import re
 
 from helmray.models.reading.options import opening_yes_or_no
+from helmray.models.reading.phrases import CONCLUDES
 from helmray.models.reading.quantities import quantities
-from helmray.models.reading.text import CONCLUDES, Found, Span, Text
+from helmray.models.reading.text import Found, Span, Text
 
 _SOURCE = r"(?:the|this|my|these|your|what)\b[^,.\n]{0,60}"
 # Words around an answer that say only that it is one.
@@ -20,15 +21,17 @@ _LEAD = re.compile(
 )
 _IT_IS = re.compile(
     r"(?:it|that|this|the (?:result|value|missing value|solution|response))"
-    r"(?:'s|'d be| is| was| (?:would|must|should|will) be| (?:seems|appears|has) to be)"
+    r"(?:'s|'d be| is| was| leaves| (?:would|must|should|will) be| (?:seems|appears|has) to be)"
     r"(?: (?:clearly|definitely|probably|most likely|likely))?:?\s+",
     re.IGNORECASE,
 )
 _TAIL = re.compile(
     rf"(?:,| [-–—]|—| \() ?(?:because|since|as (?:{_SOURCE}|stated|mentioned|shown|described|it)|according to|based on"
-    r"|which|not|I (?:think|believe)|of course|in all|see)\b.*|,? (?:is|would be) (?:the|my) (?:\w+ )?answer\b.*",
+    r"|which|not|I (?:think|believe)|of course|in all|see)\b.*|,? (?:is|would be|as) (?:the"
+    r"|my) (?:\w+ )?(?:answer|one)\b.*",
     re.IGNORECASE,
 )
+_PARTICIPLE = re.compile(r", [a-z]{3,}ing (?:it|the|a|an|his|her|their)\b.*")
 _BECAUSE = re.compile(r" (?:because|according to the|based on the)\b.*", re.IGNORECASE)
 _TITLE = re.compile(r"(?:^|(?<=  ))(?:[\w ]{0,20}summary|headline|tl;dr|in short)(?::| *\n)\s*", re.I | re.MULTILINE)
 _THINKS_ALOUD = re.compile(r"(?:first|okay|let|i need|we need|to answer|the (?:question|user))\b", re.IGNORECASE)
@@ -61,6 +64,8 @@ def find_span(text: Text, question: str) -> Found | None:
     if found is None:
         return None
     line, span, stated = found
+    if asked.endswith("?") and asked.lower().endswith(text[text.whole].lower()) and len(text[span].split()) > 2:
+        return None
     extents = [line, span]
     bold = text.bold_in(line)
     if len(bold) == 1 and opening_yes_or_no(text[line]) is None and not _is_denied(text, bold[0]):
@@ -69,6 +74,7 @@ def find_span(text: Text, question: str) -> Found | None:
         extents.append(_without(text, _without(text, span, _LEAD), None if stated else _IT_IS))
         tail = _TAIL.search(text.body, *extents[-1])
         tail = tail or (None if re.search(r"(?i)\bwhy\b", asked) else _BECAUSE.search(text.body, *extents[-1]))
+        tail = tail or (None if stated else _PARTICIPLE.search(text.body, *extents[-1]))
         extents.append(Span(extents[-1].start, tail.start() if tail else extents[-1].end))
         if not stated:
             extents[-1:-1] = _complements(text, extents[-1])
@@ -122,6 +128,8 @@ def _place(text: Text) -> tuple[Span, Span, bool] | None:
     if bold and (len(bold) == 1 or bold[-1].start >= lines[-1].start):
         line = _with_items(text, next((each for each in lines if bold[-1].start < each.end), lines[-1]), back=True)
         return line, _first_sentence(text, line), False
+    if len(lines) > 1 and re.match(r"1[.)] ", text[lines[0]]):  # Steps are one answer.
+        return Span(lines[0].start, part.end), Span(lines[0].start, part.end), False
     if len(sentences) > 1 and not _is_bare(text, lines[0]) and opening_yes_or_no(text[lines[0]]) is None:
         if CONCLUDES.match(text[sentences[-1]]):
             return Span(sentences[-1].start, lines[-1].end), sentences[-1], False
@@ -183,7 +191,8 @@ def _complements(text: Text, span: Span) -> list[Span]:
 def _without_echo(text: Text, span: Span, question: str) -> list[Span]:
     """Ever shorter extents, down to the words that are new: "The capital of Peru is Lima" says "Lima"."""
     words = list(re.compile(r"\w+").finditer(text.body, *span))
-    if opening_yes_or_no(text[span]) is not None or len(words) < 3:
+    # A long sentence is an explanation, and not a frame around a short answer.
+    if opening_yes_or_no(text[span]) is not None or len(words) < 3 or "\n" in text[span] or ", but " in text[span]:
         return []
     given = {each.value for each in quantities(question)}
     new = [
@@ -210,6 +219,12 @@ def _new_words(words: list[str], question: str) -> tuple[int, int]:
     if all(is_old):  # The question offered the answer.
         ends = _VERBS | _ABOUT_ANSWERING | (_PLACES if _ABOUT_ANSWERING.intersection(lower) else set())
         return max((place + 1 for place, word in enumerate(lower[:-1]) if word in ends), default=0), len(words)
+    # A verb that the question has in another form, as "fell" for "did fall", is not new either.
+    for place in range(1, len(words) - 2):
+        if all(is_old[:place]) and words[place].islower() and lower[place + 1] in _PLACES and _echoes(lower[:place]):
+            is_old[place] |= lower[place - 1] not in _SMALL_WORDS and bool(stems & {"did", "does", "do"})
+    if all(is_old):
+        return 0, len(words)
     first, last = is_old.index(False), len(words) - is_old[::-1].index(False)
     while first > 1 and lower[first - 1] not in _SMALL_WORDS and words[first - 1].istitle():
         first -= 1

@@ -4,8 +4,10 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from copy import copy
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple, Self
+
+from helmray.models.reading import phrases
 
 
 class Span(NamedTuple):
@@ -19,7 +21,8 @@ USUAL_CHARACTERS: dict[int, int | str] = {
     **dict.fromkeys((0x2212, 0x2011, 0x2010), "-"),
     **dict.fromkeys((0x2018, 0x2019), "'"),
     **dict.fromkeys((0x201C, 0x201D), '"'),
-    **dict.fromkeys((0x3000, 0x0D), " "),
+    # Emoji too are only decoration.
+    **dict.fromkeys((0x3000, 0x0D, 0xFE0F, 0x2728, *range(0x1F300, 0x1FB00)), " "),
 }
 _STRESS = re.compile(
     r"\*\*\*(?=\w)([^\n*]+)\*\*\*|\*\*(?=\S)(.+?)(?<=\S)\*\*(?!\*)|(?<!\w)__(?=\S)(.+?)__(?!\w)|(?<!`)`([^`\n]+)`(?!`)"
@@ -28,7 +31,8 @@ _STRESS = re.compile(
 # All of a match but its groups is markup.
 _MARKUP = re.compile(
     r"(?<![\w*])\*(?=\w)([^*\n]+)(?<=[\w.:])\*(?![\w*])|(?<!\w)_(?=[^\W_])([^_\n]+)_(?!\w)|(?<=\w)\\(_)"
-    r"|^ {0,3}```[\w+-]* *$|^ {0,3}#{1,6} +(?=\S)|^ {0,3}-{3,} *$|</?(?:summary|p|response|output)>",
+    r"|\n-{3,}\n\s*[*_][^\n]+[*_]\s*\Z|^ {0,3}(?:```|~~~)[\w+-]* *$|^ {0,3}#{1,6} +(?=\S)"
+    r"|^ {0,3}-{3,} *$|</?(?:summary|p|response|output)>",
     re.MULTILINE,
 )
 _QUOTED = re.compile(r"^ {0,3}> (?=\S)", re.MULTILINE)
@@ -40,74 +44,16 @@ _LATEX = re.compile(
 _MOST_STATED = 12
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _TAGGED = re.compile(
-    r"<answer>(.*?)(?:</answer>|\Z)|\"answer\"\s*:\s*(?:\"((?:[^\"\\]|\\.)*)\"|([^,}\n]+))", re.I | re.S
+    r"\| *(?:final )?answer *\|([^|\n]+)\| *(?:\n(?!\|[ :]*-)|\Z)|"
+    r"<answer>(.*?)(?:</answer>|\Z)|\"answer\"\s*:\s*(?:\"((?:[^\"\\]|\\.)*)\"|([^,}\n]+))",
+    re.I | re.S,
 )
+_TABLE = re.compile(r"^(\|.*\|) *\n\|[ :|-]+\n(\|.*\|) *$(?!\n\|)", re.MULTILINE)
 _HEADING = re.compile(r"^ {0,3}#{1,3} +\S.*$", re.MULTILINE)
-
-_COURTESY = (
-    r"(?:sure(?: thing)?|certainly|of course|okay|ok|alright|all right|got it|hello|hi(?: there)?|hmm+|well"
-    r"|(?:that's |that is |what )?(?:an? )?(?:great|good|interesting|nice|excellent) (?:question|one)"
-    r"|thanks?(?: you)? for [^.!\n]*|(?:i'm |i am |i'd be |i would be )?(?:happy|glad) to [^.!:\n]*"
-    r"|i can (?:certainly )?(?:help|do|answer)[^.!:\n]*)"
-)
-_CHATTER = (
-    # Courtesies before the answer, sentences that only introduce it, and offers of more help.
-    re.compile(rf"\A(?:\s*{_COURTESY}(?:[.!,:]+(?=\s)| [-–—] ))+", re.IGNORECASE),
-    re.compile(
-        r"\A\s*(?:(?:here(?:'s| is| are| you go| it is| goes)|below (?:is|are))\b"
-        r"[^\n:.]{0,150}(?::(?=\s)|[.!](?= *\n))"
-        r"|(?:let's|let us|let me|i'll|i will) (?:think|see|work|solve|break|look|go|take|analy[sz]e|figure|check|walk"
-        r"|consider|explain|help|answer|read)\b[^\n.:!]{0,120}[.:!]+)",
-        re.IGNORECASE,
-    ),
-    re.compile(
-        r"(?:^|(?<=[.!?] )| [–—] )[ (_*-]{0,4}(?:(?:please )?let me know|feel free to|would you like|do you want me"
-        r"|(?:i )?hope (?:this|that|it) (?:\w+ )?(?:helps|is helpful)|is there anything|(?:need )?anything else"
-        r"|happy to (?:help|explain)|(?<=\()note:"
-        r"|if you (?:have|need|want|would like|'d like) (?:any|more|further|me|anything|a more))(?!\w).*\s*\Z",
-        re.IGNORECASE | re.MULTILINE,
-    ),
-)
-_ANNOUNCES = (
-    r"(?<!this )(?<!that )\b(?:answer|my (?:choice|pick|guess)"
-    r"|(?:correct|best|right|final) (?:option|choice|label|result|response|letter|output|value))"
-    r"(?: (?:to|for) [^\n.:]{1,120}?| here| then)?"
-    r"(?: (?:is|would be|should be|must be|will be|has to be|(?:seems|appears) to be)\b"
-    r"(?! (?:based on|supported by|correct because|derived from|found in))"
-    r"(?:,? (?:clearly|definitely|probably|most likely|likely|therefore|simply|actually|indeed)\b,?)?(?: ?:)?| ?[:=])"
-    r"|^(?:final |my |the )?answer(?: *$| [-–—] )"
-    r"|\bI(?:'d|'ll| would| will|'m| am)? (?:choose|pick|select|go with|going with|answer)\b:?"
-    r"|\b(?:antwort|réponse|respuesta|resposta|risposta|antwoord|odpowiedź|cevap|ответ)"
-    r"(?: correcte| correcta| correta| corretta)?(?: ?:| (?:ist|lautet|est|es|é|è|is|[-–—])(?= ):?)"
-    r"|(?:答案|答え|正解|정답)(?:是|为|為|は|은)? ?:?|^#### "
-    # These also head the steps of a working.
-    r"|(?P<weak>^[ *•-]*(?:result|label|sentiment|category|classification|verdict|prediction|conclusion) ?:)"
-)
-_CORRECTS = re.compile(
-    r"(?:^|(?<=[.!?…] ))(?:(?:no|oh|but|hmm),? )?"
-    r"(?:(?P<sure>(?:sorry, )?i (?:misspoke|meant)|correction|oops)|wait|actually|on second thought)\b[,:.!]?",
-    re.IGNORECASE | re.MULTILINE,
-)
-_SUPPOSED = re.compile(
-    r"\b(?:if|whether|suppose|supposing|assum\w+|might think|may think)\b[^.,;:!?\n]*\Z", re.IGNORECASE
-)
-_EXPLAINS = re.compile(
-    r"(?:^|(?<=[.!] ))[ (*•-]{0,4}(?:(?:explanation|reason(?:ing)?|rationale|justification|notes?"
-    r"|why|working|steps|check"
-    r"|verification|evidence|source|checks)(?: ?[:?]| *$)|here(?:'s| is) (?:why|how|the (?:reason"
-    r"|work|break|calc|step))"
-    r"|(?:this|that)(?: is|'s) because|to (?:verify|check|confirm|see why)\b|let(?:'s| me) (?:verify|check)\b)",
-    re.IGNORECASE | re.MULTILINE,
-)
-# A full stop ends no sentence after an initial or a common abbreviation.
+# A full stop ends no sentence after the number of a step, an initial or a common abbreviation.
 _SENTENCE_END = re.compile(
-    r"\n|[!?]+(?=\s|$)|。"
-    r"|(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|vs))(?<!\b(?:Mrs|Inc|Ltd|Gen|e\.g|i\.e))\.(?=\s+[^\sa-z]|\s*$)"
-)
-CONCLUDES = re.compile(
-    r"(?:so|therefore|thus|hence|overall|in (?:conclusion|short|summary)|actually|(?:that"
-    r"|this) (?:means|leaves|gives))\b",
-    re.IGNORECASE,
+    r"\n|[!?]+(?=\s|$)|。|(?<!^\d)(?<!\n\d)(?<!\b[A-Z])"
+    r"(?<!\b(?:Mr|Ms|Dr|St|Mt|Jr|Sr|vs))(?<!\b(?:Mrs|Inc|Ltd|Gen|e\.g|i\.e))\.(?=\s+[^\sa-z]|\s*$)"
 )
 
 
@@ -129,11 +75,15 @@ class Text:
         headings = [self.in_reply(Span(*each.span())) for each in _HEADING.finditer(self.plain)]
         for pattern in (_STRESS, _MARKUP, *[_QUOTED] * quotes, *[_LATEX] * (2 * latex)):
             self._take_out(pattern)
-        self.body = self.plain.translate(USUAL_CHARACTERS)
-        for pattern in (*_CHATTER, *_CHATTER[1:]):
+        usual = self.plain.translate(USUAL_CHARACTERS)
+        self.body = usual if usual.strip() else self.plain
+        for pattern in (phrases.GREETS, *(phrases.INTRODUCES, phrases.SIGNS_OFF) * 2):
             if (rest := pattern.sub(lambda found: re.sub(".", " ", found[0]), self.body)).strip():
                 self.body = rest
         self.headings = [self._plain_span(*each) for each in headings]
+        # The cell under a table's heading "Answer".
+        if (table := _TABLE.search(self.body)) and (cell := _answer_cell(table)):
+            self.body = " " * cell.start + self[cell]
         # A heading, or a label such as "Step 1:", is no answer.
         bold = [self.trimmed(self._plain_span(*each)) for each in stressed]
         self.bold = [each for each in bold if self[each] and not self._is_label(each)]
@@ -168,10 +118,10 @@ class Text:
 
     def corrected(self) -> Self | None:
         """What follows the reply's last change of mind, if that comes to a conclusion of its own."""
-        for found in list(_CORRECTS.finditer(self.body))[-1:]:
+        for found in list(phrases.CORRECTS.finditer(self.body))[-1:]:
             rest = self.only(Span(found.end(), len(self.body)))
             last = rest.sentences(rest.whole)[-1:]
-            if last and (found["sure"] or rest.stated or CONCLUDES.match(rest[last[0]])):
+            if last and (found["sure"] or rest.stated or phrases.CONCLUDES.match(rest[last[0]])):
                 return rest
         return None
 
@@ -195,7 +145,7 @@ class Text:
     def before_explanation(self) -> Span:
         """All of it, unless an explanation follows something else."""
         whole = self.whole
-        later = (found.start() for found in _EXPLAINS.finditer(self.body) if found.start() > whole.start)
+        later = (found.start() for found in phrases.EXPLAINS.finditer(self.body) if found.start() > whole.start)
         return self.trimmed(Span(whole.start, next(later, whole.end)))
 
     def lines(self, span: Span) -> list[Span]:
@@ -214,12 +164,12 @@ class Text:
         return [each for each in self.bold if span.start <= each.start < span.end]
 
     def _announced(self) -> Iterator[Span]:
-        found = list(_announcing(self._cue).finditer(self.body))[-_MOST_STATED:]
-        concludes = found and any(CONCLUDES.match(self[each]) for each in self.sentences(self.whole)[1:][-1:])
+        found = list(phrases.announcing(self._cue).finditer(self.body))[-_MOST_STATED:]
+        concludes = found and any(phrases.CONCLUDES.match(self[each]) for each in self.sentences(self.whole)[1:][-1:])
         if concludes or not all(each["weak"] for each in found):
             found = [each for each in found if not each["weak"]]
         for each, following in zip(found, [*found[1:], None], strict=False):
-            if _SUPPOSED.search(self.body, max(0, each.start() - 60), each.start()):
+            if phrases.SUPPOSES.search(self.body, max(0, each.start() - 60), each.start()):
                 continue
             if line := re.compile(r"\s*(.+)").match(self.body, each.end(), following.start() if following else 1 << 30):
                 yield Span(*line.span(1))
@@ -245,14 +195,12 @@ class Text:
         return Span(bisect_left(self._places, start), bisect_left(self._places, end))
 
 
-@lru_cache(maxsize=64)
-def _announcing(cue: str) -> re.Pattern[str]:
-    own = (
-        rf"(?:^|(?<=  ))(?:the )?{re.escape(cue[:-1])}(?::| is\b(?! based))|"
-        if re.fullmatch(r"[^\n]{2,30}:", cue)
-        else ""
-    )
-    return re.compile(own + r"^(?-i:A):|" * (cue == "A:") + _ANNOUNCES, re.IGNORECASE | re.MULTILINE)
+def _answer_cell(table: re.Match[str]) -> Span | None:
+    cells = re.compile(r"[^|]+")
+    for heading, cell in zip(cells.findall(table[1]), cells.finditer(table.string, *table.span(2)), strict=False):
+        if heading.strip().lower() in ("answer", "final answer"):
+            return Span(*cell.span())
+    return None
 
 
 class Found(NamedTuple):
