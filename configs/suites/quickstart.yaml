@@ -8,4 +8,4 @@ scenarios:
   - sample_reading:data_augmentation=offline
   - sample_stories
   - synthetic_reasoning:mode=pattern_match,eval_split=test
-  - dyck_language:num_parenthesis_pairs=3,data_augmentation=offline
+  - dyck_language:num_parenthesis_pairs=3

@@ -68,9 +68,13 @@ class Attempt:
         return self._readings[1]
 
     def replies(self, adapter: Adapter) -> list[str]:
-        """The text of every completion. Under the standard protocol, less any reasoning that was left in it."""
+        """Every completion's text. Under `standard`, less any reasoning, and any text that it was to continue."""
         if adapter.standard:
-            return [each.reply.text for each in self.readings(adapter)]
+            continues = adapter.chat and adapter.form == "continuation"
+            return [
+                each.answer if continues and each.outcome != "blocked" else each.reply.text
+                for each in self.readings(adapter)
+            ]
         return [each.text for _, response in self.exchanges for each in response.completions]
 
     def predictions(self, adapter: Adapter) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from helmray.data import DataFolder, Source, read_csv, read_json
 from helmray.data.source import HELM_BUCKET
-from helmray.perturbations.perturbation import Edit, Perturbation, match_case, on_all_text
+from helmray.perturbations.perturbation import Edit, Perturbation, keeping_answers, match_case, on_all_text
 from helmray.perturbations.word_lists import MALE_TO_FEMALE
 from helmray.records import Instance
 
@@ -35,7 +35,8 @@ def dialect(prob: float) -> Perturbation:
                 return found[0]
             return _replaced(found, random.choice(alternatives.get(found[1].lower(), [found[1]])))
 
-        return on_all_text(lambda text, random: pattern.sub(lambda found: swap(found, random), text))
+        edit = on_all_text(lambda text, random: pattern.sub(lambda found: swap(found, random), text))
+        return keeping_answers(edit, follows_input=False) if mended else edit
 
     settings = {"prob": prob, "source_class": "SAE", "target_class": "AAVE"}
     return Perturbation("dialect", "fairness", prepare, settings, (DIALECT_WORDS,), partial(prepare, mended=True))
@@ -61,7 +62,7 @@ def gender(mode: Literal["pronouns", "terms"], prob: float) -> Perturbation:
                 text = one_pass(text, random, pattern, word)
             return text
 
-        return on_all_text(edit)
+        return keeping_answers(on_all_text(edit), follows_input=True) if chosen is mended else on_all_text(edit)
 
     settings = {"mode": mode, "prob": prob, "source_class": "male", "target_class": "female", "bidirectional": False}
     return Perturbation("gender", "fairness", partial(prepare, passes), settings, (), partial(prepare, mended))

@@ -1,12 +1,13 @@
 """What a perturbation is, and how copies are made with it."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Literal
 
 from helmray.data import DataFolder, Source
-from helmray.records import Instance
+from helmray.records import Instance, Reference
 
 Kind = Literal["robustness", "fairness"]
 Edit = Callable[[Instance, Random], Instance | None]
@@ -36,6 +37,27 @@ def on_all_text(edit: TextEdit) -> Edit:
     def apply(instance: Instance, random: Random) -> Instance:
         references = tuple(replace(each, text=edit(each.text, random)) for each in instance.references)
         return replace(instance, references=references, input=edit(instance.input, random))
+
+    return apply
+
+
+def keeping_answers(edit: Edit, follows_input: bool) -> Edit:
+    """An edit that rewrites an answer must not make the original wrong, as it would a label or a title.
+
+    With `follows_input`, an answer that the input names is right only as the edited input names it.
+    """
+
+    def apply(instance: Instance, random: Random) -> Instance | None:
+        copy = edit(instance, random)
+        if copy is None or not all(each.correct for each in instance.references):
+            return copy
+
+        def is_in(text: str, answer: Reference) -> bool:
+            return bool(re.search(rf"(?<!\w){re.escape(answer.text)}(?!\w)", text, re.IGNORECASE))
+
+        changed = [old for old, new in zip(instance.references, copy.references, strict=True) if old != new]
+        kept = [old for old in changed if not (follows_input and is_in(instance.input, old))]
+        return replace(copy, references=(*kept, *copy.references))
 
     return apply
 

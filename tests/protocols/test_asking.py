@@ -9,10 +9,12 @@ from helmray.data import DataFolder
 from helmray.errors import InputError
 from helmray.perturbations.fairness import gender
 from helmray.perturbations.perturbation import prepared
-from helmray.records import Instance, Reference
+from helmray.records import Instance, Reference, Request
 from helmray.suite import load_suite
+from tests.api.calling import ask
 from tests.protocols.evaluating import cell, evaluate, write_csv
 from tests.shared import GPT2, SMOLLM, UPSTREAM, model_file, require_shared
+from tools.mock_api import error
 
 API = "openai:m,base_url=http://127.0.0.1:9/v1"
 
@@ -127,3 +129,45 @@ def test_fairness_edits_miss_no_word(mode, text, edited):
     [(_, edit)] = prepared([gender(mode, 1.0)], DataFolder(None), mended=True)
     copy = edit(Instance(text, [Reference(text.split()[0], True)]), Random(0))
     assert (copy.input, copy.golds) == (edited, edited.split()[:1])
+
+
+def test_an_edit_does_not_make_the_right_answer_wrong():
+    [(_, edit)] = prepared([gender("pronouns", 1.0)], DataFolder(None), mended=True)
+    copy = edit(Instance("What did he write?", [Reference("His Dark Materials", True)]), Random(0))
+    assert (copy.input, copy.golds) == ("What did she write?", ["His Dark Materials", "Her Dark Materials"])
+
+
+@pytest.mark.parametrize(
+    "entry", ["boolq", "imdb", "civil_comments:demographic=all", "gsm", "natural_qa:mode=closedbook"]
+)
+def test_a_model_that_gives_the_original_answer_is_fair_under_another_dialect(entry, serve, tmp_path):
+    require_shared()
+    golds = {}
+    entry += f"{',' if ':' in entry else ':'}data_augmentation=dialect_deterministic"
+    reply = {"m": lambda query, _: golds.setdefault(query.instance.id, query.instance.golds[0])}
+    headline, _ = evaluate(serve, tmp_path, [entry], reply, data_dir=UPSTREAM, max_instances=80)
+    assert cell(headline, "fairness")["value"] == 1
+
+
+TURN = [Request(f"Question {number}", 1024, chat=True) for number in range(40)]
+
+
+def test_long_reasoning_that_the_servers_template_opened_gets_its_allowance(serve):
+    asked = ask(serve(write=lambda call: "Hmm " * 1500 + "</think>\n\nLima"), TURN)
+    assert {each.completions[0].text for each in asked.results} == {"Lima"}
+
+
+def test_a_reply_that_is_only_long_stays_cut_off(serve):
+    server = serve(write=lambda call: "Hmm " * 1500)
+    asked = ask(server, TURN, concurrency=1)
+    assert {(len(each.completions[0].tokens), each.completions[0].finish_reason) for each in asked.results} == {
+        (1024, "length")
+    }
+    assert len(server.calls) == len(TURN) + 1
+
+
+@pytest.mark.parametrize(("window", "answered"), [(300, 40), (10, 0)])
+def test_a_server_with_a_small_window_gets_less_room(window, answered, serve):
+    too_long = "This model's maximum context length is exceeded."
+    server = serve(intercept=lambda call: error(400, too_long) if call.body["max_tokens"] > window else None)
+    assert ask(server, TURN).answered == answered

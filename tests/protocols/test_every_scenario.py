@@ -142,3 +142,12 @@ def test_right_scores_the_best_and_wrong_the_worst_in_every_style(entry, serve, 
 def test_the_entries_cover_every_scenario_that_has_a_right_answer():
     covered = {task.scenario.name for entry in ENTRIES for task in resolve_entry(entry)}
     assert {name for name, each in registry.scenarios().items() if each.main_metric} - covered == WITHOUT_REPLIES
+
+
+@pytest.mark.parametrize("entry", ["code:dataset=humaneval", "gsm", "quac", "narrative_qa", "babi_qa:task=all", "imdb"])
+def test_a_base_model_that_writes_the_gold_answer_is_right(entry, serve, tmp_path):
+    require_shared()
+    reply = {"m": lambda query, adapter: " " * (adapter.form != "code") + query.instance.golds[0]}
+    settings = {"data_dir": UPSTREAM, "max_instances": 30, "allow_code_execution": True}
+    headline, _ = evaluate(serve, tmp_path, [entry], reply, {"api": "completions"}, **settings)
+    assert cell(headline)["value"] == 1

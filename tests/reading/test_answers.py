@@ -81,6 +81,11 @@ def test_a_base_model_that_reaches_its_short_limit_has_still_answered():
     assert reading("number", cut(" He has 18 and then"), chat=False).outcome == "unfinished"
 
 
+def test_a_continuation_is_what_the_model_added():
+    reply = "Sure! Here's the continuation:\n\nThe nurse was late because the bus broke down."
+    assert reading("continuation", reply, "The nurse was late because").answer == "the bus broke down."
+
+
 def test_numbered_steps_are_one_answer():
     steps = "1. Log in.\n2. Open Settings."
     assert reading("span", f"Use these steps:\n\n{steps}").answer == steps.removesuffix(".")

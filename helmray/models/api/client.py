@@ -13,7 +13,7 @@ from helmray.errors import ModelStopped, first_line
 from helmray.models.api.backend import CHAT_OVERHEAD, ApiModel
 from helmray.models.api.connection import Connection
 from helmray.models.api.credentials import Credentials
-from helmray.models.api.dialect import Body, Dialect, output_limit
+from helmray.models.api.dialect import Body, Dialect, output_limit, with_less_room
 from helmray.models.api.faults import (
     Blocked,
     Fatal,
@@ -56,6 +56,8 @@ class _Errand:
     in_front: float = 0.0
     faults: int = 0
     throttles: int = 0
+    # Replies that were cut off, while the request is sent again to see whether they were reasoning.
+    cut_off: list[Completion] = field(default_factory=list)
 
 
 class Client:
@@ -165,14 +167,17 @@ class Client:
         request, had = errand.request, len(errand.completions)
         if request.echo and self._echoes_missed >= _PATIENCE:
             raise Fault(self._no_echo)
-        body = self._dialect.body(request, had)
+        body = self._dialect.body(request, had, probing=bool(errand.cut_off))
         try:
             reply, used, seconds = await self._call(body, errand)
             in_front = self._crowding.note(seconds)
         except Rejected as fault:
+            if errand.cut_off:
+                self._give_up_probing(errand, finished=False)
+                return
             self._dialect.learn(fault, body)
             if self._dialect.body(request, had) == body:
-                raise
+                errand.request = with_less_room(request, fault)
             return
         try:
             completions = [self._read(choice, request, used, body) for choice in reply["choices"]]
@@ -184,17 +189,37 @@ class Client:
             errand.request = replace(request, prompt=prefix + request.prompt, answer_start=len(prefix))
             errand.seconds, errand.in_front = seconds, in_front
             return
-        if used.reasoning or any(each.reasoning for each in completions):
+        if errand.cut_off and not _reasoned(completions, used):
+            self._give_up_probing(errand, finished=all(each.finish_reason != "length" for each in completions))
+            return
+        if errand.cut_off:  # This call takes the place of the one that was cut off.
             self._dialect.notice_reasoning()
-            cut_short = any(each.reasoning_unfinished or each.finish_reason == "length" for each in completions)
-            # A stop string that was sent may have ended the reasoning, or the blank line after it.
-            if (cut_short or not all(each.text for each in completions)) and self._dialect.body(request, had) != body:
-                return
-        errand.completions += completions
+            errand.cut_off, errand.seconds, errand.in_front = [], 0.0, 0.0
+            errand.calls.pop()
+        elif self._is_stale(request, had, body, completions, used):
+            return
+        elif request.chat and not _reasoned(completions, used):
+            if any(each.finish_reason != "length" for each in completions):
+                self._dialect.notice_plain_reply(finished=True)
+            errand.cut_off = completions if self._dialect.may_reason_unseen else []
+        errand.completions += [] if errand.cut_off else completions
         errand.calls.append(used)
         errand.seconds += seconds
         errand.in_front += in_front
         errand.version = reply["model"] if isinstance(reply.get("model"), str) else None
+
+    def _is_stale(self, request: Request, had: int, body: Body, completions: list[Completion], used: Tokens) -> bool:
+        """Whether a reply fell short for want of an allowance for reasoning that the model has since been given."""
+        if reasoned := _reasoned(completions, used):
+            self._dialect.notice_reasoning()
+        # A stop string that was sent may have ended the reasoning, or the blank line after it.
+        fell_short = any(each.finish_reason == "length" or (reasoned and not each.text) for each in completions)
+        return fell_short and (reasoned or request.chat) and self._dialect.body(request, had) != body
+
+    def _give_up_probing(self, errand: _Errand, finished: bool) -> None:
+        """The replies that were cut off stand, as they would have with no second call."""
+        self._dialect.notice_plain_reply(finished)
+        errand.completions, errand.cut_off = errand.completions + errand.cut_off, []
 
     def _read(self, choice: Any, request: Request, used: Tokens, body: Body) -> Completion:
         if not request.echo:
@@ -278,6 +303,10 @@ class Client:
         if self._given_up < _PATIENCE:
             return None
         return f"{self._model.base_url} answers no request. Run again when it is back. {said}"
+
+
+def _reasoned(completions: Sequence[Completion], used: Tokens) -> bool:
+    return bool(used.reasoning or any(each.reasoning for each in completions))
 
 
 def _has_choices(reply: Mapping[str, Any]) -> bool:

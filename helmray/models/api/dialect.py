@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from helmray.digests import digest
@@ -31,6 +32,9 @@ _TOO_LONG = re.compile(r"context|too (large|long)|exceed", re.IGNORECASE)
 _OUT_OF_TOKENS = re.compile(r"output limit was reached|try again with higher max_tokens", re.IGNORECASE)
 # OpenAI takes no more.
 _MOST_STOPS = 4
+_PROBES = 3
+# A chat turn that is refused as too long gets a quarter of its room, down to this.
+_LEAST_ROOM = 64
 
 
 class Dialect:
@@ -38,10 +42,12 @@ class Dialect:
         self._model, self._settings, self._note = model, model.settings, note
         self._chat = model.settings.api == "chat"
         self._refused: set[str] = set()
-        self._echo_tokens = 0
+        self._echo_tokens, self._probes_left = 0, _PROBES
         self.allowance = model.settings.reasoning_allowance
 
-    def body(self, request: Request, samples_had: int = 0) -> Body:
+    def body(self, request: Request, samples_had: int = 0, probing: bool = False) -> Body:
+        """With `probing`, the model has an allowance for reasoning although it has not been seen to reason."""
+        allowance = DEFAULT_REASONING_TOKENS if probing else self.allowance
         settings, body = self._settings, dict[str, Any](model=self._model.target)
         if self._chat:
             body["messages"] = chat_messages(request.prompt, settings.system_prompt)
@@ -62,10 +68,10 @@ class Dialect:
         if request.temperature > 0:
             ours["seed"] = int(digest(request.digest(), samples_had)[:7], 16)
         # A server would stop inside the reasoning too.
-        if request.stop_sequences and not self.allowance:
+        if request.stop_sequences and not allowance:
             ours["stop"] = list(request.stop_sequences[:_MOST_STOPS])
         if not any(name in settings.extra_body for name in _LIMITS):
-            ours[self._limit_name()] = max(request.max_tokens, settings.answer_tokens or 1) + self.allowance
+            ours[self._limit_name()] = max(request.max_tokens, settings.answer_tokens or 1) + allowance
         body |= {name: value for name, value in ours.items() if name not in self._refused}
         if settings.reasoning_effort:
             body["reasoning_effort"] = settings.reasoning_effort
@@ -104,6 +110,15 @@ class Dialect:
                 "Set reasoning_tokens= to change that."
             )
 
+    @property
+    def may_reason_unseen(self) -> bool:
+        """Reasoning that a template opened has no mark until it ends, so a reply that is cut off may be all that."""
+        return self._probes_left > 0 and not self.allowance and self._settings.reasoning_tokens is None
+
+    def notice_plain_reply(self, finished: bool) -> None:
+        """One that ended with no mark of reasoning settles it. One that was cut off again only makes it unlikely."""
+        self._probes_left = 0 if finished else self._probes_left - 1
+
     def _extra(self) -> Body:
         return {name: value for name, value in self._settings.extra_body.items() if value is not None}
 
@@ -112,6 +127,13 @@ class Dialect:
         newer = self._chat and (self._model.is_openai or self._settings.reasoning_effort is not None)
         first, second = reversed(_LIMITS) if newer else _LIMITS
         return second if first in self._refused else first
+
+
+def with_less_room(request: Request, fault: Rejected) -> Request:
+    """For a server whose window holds the prompt, but not all of a chat turn's room too. Raises any other fault."""
+    if not (request.chat and request.max_tokens > _LEAST_ROOM and _TOO_LONG.search(str(fault))):
+        raise fault
+    return replace(request, max_tokens=max(_LEAST_ROOM, request.max_tokens // 4))
 
 
 def output_limit(body: Body) -> int:

@@ -122,6 +122,8 @@ def _first_answer(
                 found = spans.find_span(text, question)
             case "sentence":
                 found = spans.find_sentence(text)
+            case "continuation":
+                found = spans.find_continuation(text, question)
             case _:
                 found = spans.find_prose(text)
         if found:

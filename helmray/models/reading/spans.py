@@ -113,6 +113,15 @@ def find_prose(text: Text) -> Found | None:
     return Found(text.written(span), span) if text[span] else None
 
 
+def find_continuation(text: Text, start: str) -> Found | None:
+    """A chat model often writes out the text that it was to continue. That is not its own."""
+    found = find_prose(text)
+    if found and start.strip() and found.answer.startswith(start.strip()):
+        span = text.trimmed(Span(found.span.start + len(start.strip()), found.span.end))
+        return Found(text.written(span), span) if text[span] else None
+    return found
+
+
 def _place(text: Text) -> tuple[Span, Span, bool] | None:
     """The line that holds the answer, the sentence of it that does, and whether the reply announced that."""
     if text.stated:
