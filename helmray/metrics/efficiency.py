@@ -22,8 +22,8 @@ _CHARACTERS_A_TOKEN = 4
 _MACHINE_NOISE, _SERVER_NOISE, _JITTER = 1.35, 1.2, 0.002
 # A process that gets less than this share of its cores is on a busy machine.
 _QUIET = 0.8
-# Requests that usually take this many times as long as those that waited behind none are in a queue.
-_QUEUED = 1.8
+# Requests that usually take this many times as long as one that waited behind none are in a queue.
+_QUEUED = 2.0
 
 
 def was_quiet(profile: Mapping[str, Any]) -> bool:
@@ -162,7 +162,7 @@ def _without_queue(sizes: Array, seconds: Array, in_front: Array) -> Array | Non
     if alone.all() or not alone.any():
         return None
     usual = _envelope(sizes[:, ~alone], seconds[~alone], 0.5) @ sizes[:, alone]
-    if np.median(usual / seconds[alone]) < _QUEUED:
+    if np.max(usual / seconds[alone]) < _QUEUED:
         return None
     shape = (nnls(sizes.T, in_front)[0] @ sizes).clip(in_front.mean() / 4)
     return np.asarray(shape * (seconds / shape)[alone].min())

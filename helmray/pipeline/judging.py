@@ -92,7 +92,7 @@ def run_judge(judge: Judge, cases: Mapping[str, Case], cluster: Cluster) -> str 
         room, resources = sum(int(node.cpus) // threads * node.copies for node in nodes), {"num_cpus": threads}
     if not room:
         return f"{judge.kind}: the cluster has no CPU or GPU on which to run {judge.name}"
-    log.info(f"Scoring {len(keys):,} texts with {judge.name}.")
+    log.info(f"Scoring {len(keys):,} text{'s' * (len(keys) > 1)} with {judge.name}.")
     pool = {"min_size": 1, "max_size": min(room, len(blocks))}
     arguments = (cluster.invocation, judge, device, threads)
     outcomes = Pools().stream(blocks, _Judging, arguments, pool, **resources)

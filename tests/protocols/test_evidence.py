@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 import math
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +26,7 @@ from helmray.store import Run
 from tests.metrics.scoring import asked, rows, said, table
 from tests.protocols.evaluating import cell, evaluate, write_csv
 from tests.shared import absent
+from tools.mock_api import Mock, serving
 
 STANDARD = Adapter(protocol="standard")
 
@@ -137,8 +137,22 @@ def test_a_servers_time_leaves_out_helmrays_own_queue(at_once, per_token, n):
     assert found["value"] == pytest.approx(service.mean(), rel=0.6 if at_once == 4 else 0.02)
 
 
-def test_each_entry_gets_a_request_that_waited_behind_none(serve, tmp_path):
-    server = serve(intercept=lambda call: time.sleep(0.02))
+class OneAtATime(Mock):
+    lock = None
+
+    async def handle(self, request):
+        self.lock = self.lock or asyncio.Lock()
+        async with self.lock:
+            return await super().handle(request)
+
+
+@pytest.fixture
+def server():
+    with serving(OneAtATime(latency=0.05)) as mock:
+        yield mock
+
+
+def test_each_entry_gets_a_request_that_waited_behind_none(server):
     model = resolve_model("openai:m", {"base_url": server.url})
     ledger, answered = Ledger({model.id: (model.quota, None, None)}, None), {}
 
@@ -147,14 +161,14 @@ def test_each_entry_gets_a_request_that_waited_behind_none(serve, tmp_path):
 
     async def ask_entries():
         client = Client(model, {}, gate := Gate(settle), None)
-        entries = {name: [Request(f"{name} {k}", 5) for k in range(10)] for name in "ab"}
+        entries = {name: [Request(f"{name} {k}", 5) for k in range(10)] for name in "abcde"}
         await asyncio.gather(*(client.answer_all(own, answered.__setitem__, name) for name, own in entries.items()))
         await gate.close()
         await client.close()
 
     asyncio.run(ask_entries())
     alone = [request.prompt for request, each in answered.items() if each.time_in_front == each.batch_time]
-    assert {"a 0", "b 0"} <= set(alone)
+    assert {f"{name} 0" for name in "abcde"} <= set(alone)
     assert len(alone) < len(answered)
 
 

@@ -86,6 +86,10 @@ def test_a_continuation_is_what_the_model_added():
     assert reading("continuation", reply, "The nurse was late because").answer == "the bus broke down."
 
 
+def test_words_after_a_stated_answer_are_no_part_of_it():
+    assert reading("span", "I would go with Paris here.").answer == "Paris"
+
+
 def test_numbered_steps_are_one_answer():
     steps = "1. Log in.\n2. Open Settings."
     assert reading("span", f"Use these steps:\n\n{steps}").answer == steps.removesuffix(".")

@@ -55,6 +55,7 @@ def test_an_incomplete_answer_keeps_its_partial_credit():
         (r"\frac{1}{2}", r"So it is \boxed{0.5}.", True),
         (r"2\sqrt{2}", r"$\boxed{\sqrt{8}}$", True),
         (r"Thus $\boxed{x^2+2x+1}$.", r"The answer is $(x+1)^2$.", True),
+        (r"-\sqrt{3}", r"I think it is $-\sqrt{3}$, given that $x<0$.", True),
         (r"\frac{5}{8}", "8", False),
         ("8", r"\boxed{\frac{5}{8}}", False),
         (r"\fbox{3}", "no idea", False),

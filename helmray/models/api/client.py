@@ -96,6 +96,7 @@ class Client:
             for request in () if self._gate.stopped else requests:
                 if alone := self._crowding.wants_one_alone(group):
                     await self._slots.drained()
+                    self._crowding.start_afresh()
                 await self._slots.take()
                 tasks.create_task(one(request))
                 if alone:

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from contextlib import suppress
+from statistics import quantiles
 
 # Where no concurrency is stated, one request goes first, to meet a wrong key or a refused setting alone.
 _HEAD_START, _USUAL, _MOST = 1.0, 32, 512
@@ -66,18 +67,18 @@ class Crowding:
     """Notices a server that makes requests wait for one another. Only one that is sent alone can then be timed."""
 
     def __init__(self) -> None:
-        self._answered, self._answered_at, self._alone = 0, -math.inf, math.inf
-        self._recent: deque[float] = deque(maxlen=_TELLING // 2)
+        self._answered_at, self._fastest = -math.inf, math.inf
+        # The latest times of calls during which another was answered.
+        self._overlapped: deque[float] = deque(maxlen=_TELLING)
         self._groups: set[str] = set()
 
     def note(self, seconds: float) -> float:
         """Takes the time of a call that has just been answered, and gives the part of it since the last answer."""
         now = time.monotonic()
         in_front = min(seconds, now - self._answered_at)
-        self._answered, self._answered_at = self._answered + 1, now
-        self._recent.append(seconds)
-        if in_front == seconds:  # The first call also opens the connection, and so can be the slower of two.
-            self._alone = min(self._alone, seconds) if self._answered < _TELLING else seconds
+        self._answered_at, self._fastest = now, min(self._fastest, seconds)
+        if in_front < seconds:
+            self._overlapped.append(seconds)
         return in_front
 
     def wants_one_alone(self, group: str) -> bool:
@@ -85,4 +86,9 @@ class Crowding:
         if group in self._groups:
             return False
         self._groups.add(group)
-        return len(self._groups) > 1 and (self._answered < _TELLING or min(self._recent) > 1.5 * self._alone)
+        is_clear = len(self._overlapped) == _TELLING and quantiles(self._overlapped)[0] < 1.5 * self._fastest
+        return len(self._groups) > 1 and not is_clear
+
+    def start_afresh(self) -> None:
+        """Comes before a request that goes alone, as its group may take longer than the last even with no queue."""
+        self._fastest = math.inf

@@ -131,6 +131,11 @@ def find_expression(text: Text) -> Found | None:
     places += [each for each in reversed(text.sentences(part)) if re.search(r"[\d\\]", text[each])]
     for place in places:
         found = [Span(*each.span(each.lastindex or 0)) for each in _DELIMITED.finditer(text.body, *place)]
+        # What follows "because" or "given that" at the very end is a condition, and no result.
+        while len(found) > 1 and re.search(
+            r", (?:given that|because|since|where|provided|if) \W*$", text.body[: found[-1].start]
+        ):
+            found.pop()
         found = found[:2] if place in text.stated else found[-2:]
         if len(found) > 1 and re.fullmatch(r"\W*or\W*", text[Span(found[0].end, found[1].start)]):
             return None

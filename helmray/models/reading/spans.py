@@ -32,6 +32,7 @@ _TAIL = re.compile(
     re.IGNORECASE,
 )
 _PARTICIPLE = re.compile(r", [a-z]{3,}ing (?:it|the|a|an|his|her|their)\b.*")
+_HERE = re.compile(r"(?<!\bright) (?:here|on this one|in this case)\.?$")
 _BECAUSE = re.compile(r" (?:because|according to the|based on the)\b.*", re.IGNORECASE)
 _TITLE = re.compile(r"(?:^|(?<=  ))(?:[\w ]{0,20}summary|headline|tl;dr|in short)(?::| *\n)\s*", re.I | re.MULTILINE)
 _THINKS_ALOUD = re.compile(r"(?:first|okay|let|i need|we need|to answer|the (?:question|user))\b", re.IGNORECASE)
@@ -74,7 +75,7 @@ def find_span(text: Text, question: str) -> Found | None:
         extents.append(_without(text, _without(text, span, _LEAD), None if stated else _IT_IS))
         tail = _TAIL.search(text.body, *extents[-1])
         tail = tail or (None if re.search(r"(?i)\bwhy\b", asked) else _BECAUSE.search(text.body, *extents[-1]))
-        tail = tail or (None if stated else _PARTICIPLE.search(text.body, *extents[-1]))
+        tail = tail or (_HERE if stated else _PARTICIPLE).search(text.body, *extents[-1])
         extents.append(Span(extents[-1].start, tail.start() if tail else extents[-1].end))
         if not stated:
             extents[-1:-1] = _complements(text, extents[-1])

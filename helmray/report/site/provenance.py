@@ -80,6 +80,7 @@ def overall_facts(results: Results) -> list[tuple[str, str]]:
     sources = [source for _, source in results.models]
     facts = {"Models": ", ".join(f"{sources.count(each)} {SOURCES[each]}" for each in SOURCES if each in sources)}
     facts["Models"] = facts["Models"].replace(SOURCES["published"], f"with {SOURCES['published']}")
+    facts["Protocol"] = ", ".join(sorted(results.headline["protocol"].unique(), reverse=True))
     for title, category in (("Timed on", "efficiency"), ("Toxicity judged by", "toxicity")):
         cells = results.headline.filter(pl.col("source") != "published", category=category).drop_nulls(
             ["value", "instrument"]
