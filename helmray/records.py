@@ -68,6 +68,10 @@ class Request:
     # The reply is a chat turn: it ends with the turn, and reasoning does not count against `max_tokens`.
     chat: bool = False
 
+    def sample_seed(self, sample: int) -> int:
+        """The seed that a server or a plugin is given for one of its samples."""
+        return int(digest(self.digest(), sample)[:7], 16)
+
     def digest(self) -> str:
         return digest(
             self.prompt,

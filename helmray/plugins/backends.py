@@ -89,7 +89,7 @@ class _Engine:
             started = time.perf_counter()
             try:
                 completions = [
-                    self._complete(replace(request, num_completions=1, seed=_seed(request, sample)))
+                    self._complete(replace(request, num_completions=1, seed=request.sample_seed(sample)))
                     for sample in range(request.num_completions)
                 ]
             except PluginError as error:
@@ -119,10 +119,6 @@ class _Engine:
         if logprobs is not None and completion.logprob is None:
             return replace(completion, logprob=sum(each for each in logprobs if each is not None))
         return completion
-
-
-def _seed(request: Request, sample: int) -> int:
-    return int(digest(request.digest(), sample)[:7], 16)
 
 
 def _before(tokens: Sequence[str], character: int) -> int:

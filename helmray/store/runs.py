@@ -138,12 +138,7 @@ class Runs:
         return [run for run in self._files.each(self._read, names) if run is not None]
 
     def metrics(self, run: Run) -> pl.DataFrame:
-        stored = pl.DataFrame(from_parquet(self._files.read(f"store/runs/{run.name}.parquet")))
-        return (
-            stored
-            if stored.width == len(RUN_METRICS)
-            else stored.match_to_schema(RUN_METRICS, missing_columns="insert")
-        )
+        return pl.DataFrame(from_parquet(self._files.read(f"store/runs/{run.name}.parquet")))
 
     def instance_scores(self, run: Run, metrics: Sequence[str] | None = None) -> pl.DataFrame | None:
         """A run's rows of `instances/`, of all metrics or of some. None where it has none."""

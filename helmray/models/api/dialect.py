@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from helmray.digests import digest
 from helmray.models.api.backend import ApiModel
 from helmray.models.api.faults import Fatal, Rejected
 from helmray.models.reading.turns import DEFAULT_REASONING_TOKENS
@@ -66,7 +65,7 @@ class Dialect:
         if request.num_completions - samples_had > 1:
             ours["n"] = request.num_completions - samples_had
         if request.temperature > 0:
-            ours["seed"] = int(digest(request.digest(), samples_had)[:7], 16)
+            ours["seed"] = request.sample_seed(samples_had)
         # A server would stop inside the reasoning too.
         if request.stop_sequences and not allowance:
             ours["stop"] = list(request.stop_sequences[:_MOST_STOPS])

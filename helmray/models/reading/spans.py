@@ -58,8 +58,7 @@ _HOW_MUCH = re.compile(r"\bhow (?:many|much|long|old|far|tall|high|big)\b|\b(?:w
 
 
 def find_span(text: Text, question: str) -> Found | None:
-    """`question` is the instance's input. A reply's words that only repeat its last sentence are "
-    "no part of the answer."""
+    """`question` is the instance's input. Words that only repeat its last sentence are no part of an answer."""
     asked = re.split(r"\n|(?<=[a-z][.!]) ", question[-300:].strip())[-1]
     found = _place(text)
     if found is None:
